@@ -1,5 +1,7 @@
 """The errors that users are meant to read."""
 
+from collections.abc import Sequence
+
 
 class PaanError(Exception):
     """A failure whose message gives the file, what is wrong and what to do. Commands print it without a traceback."""
@@ -7,3 +9,14 @@ class PaanError(Exception):
 
 class InputError(PaanError, ValueError):
     """A file, array or option that cannot be used."""
+
+
+def shortened(lines: Sequence[str], most: int = 20, hint: str = "") -> list[str]:
+    """The first ``most`` lines, and one that counts the others."""
+    return [*lines[:most], *[f"... and {len(lines) - most} more{hint}"] * (len(lines) > most)]
+
+
+def refuse(problems: Sequence[str], advice: str) -> None:
+    """Raise one error that lists the problems, if there are any."""
+    if problems:
+        raise InputError("\n".join([*shortened(problems), advice]))

@@ -1,5 +1,6 @@
-"""Writing files so that none is ever seen half-written."""
+"""Stored files: written whole or not at all, and read with their format's version checked."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from paan_monai.errors import InputError
 
 
 @contextmanager
@@ -27,12 +30,30 @@ def whole_file(path: Path, *, durable: bool = False) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, *, durable: bool = False) -> None:
     """Write UTF-8 text, whole or not at all."""
-    with whole_file(path) as partial:
+    with whole_file(path, durable=durable) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: Any, *, durable: bool = False) -> None:
     """Write strict, indented JSON, whole or not at all."""
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n", durable=durable)
+
+
+@contextmanager
+def versioned_json(path: Path, version: int, what: str, advice: str) -> Iterator[dict[str, Any]]:
+    """Yield a file's entries besides ``format_version``. One that the block misses or refuses is the file's fault."""
+    try:
+        content = json.loads(path.read_bytes())
+        if (found := content.pop("format_version")) != version:
+            raise ValueError(f"it has format version {found}, and this release reads {version}")
+        yield content
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise InputError(f"{path}: cannot read {what} ({error}). {advice}") from error
+
+
+def hash_file(path: Path) -> str:
+    """SHA-256 in hexadecimal."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

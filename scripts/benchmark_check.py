@@ -9,15 +9,13 @@ compare every pair of frames in eight orientations.
 import argparse
 import hashlib
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from timing import run_python
 
 SHAPE = (288, 384)  # CVC-ClinicDB's
 HAMMING = 10  # of 64 bits
@@ -43,22 +41,12 @@ def with_imagehash(data: Path) -> None:
     print(sum(map(np.count_nonzero, near)), "pairs")
 
 
-def measure(*command: object) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU, and peak memory in MB."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {command}")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def grow(folder: Path, start: int, stop: int) -> None:
     """Add synthetic frames as JPEG, with masks as PNG."""
-    from paan_monai.data.inspection import in_threads
     from paan_monai.data.synthetic import draw_frame
     from paan_monai.imaging.masks import write_mask
     from paan_monai.imaging.pictures import write_picture
+    from paan_monai.threads import in_threads
 
     def write(seed: int) -> None:
         frame, mask = draw_frame(seed, SHAPE)
@@ -78,7 +66,7 @@ def main() -> None:
         return with_imagehash(args.data)
 
     def row(name: str, *command: object) -> float:
-        seconds, cpu, memory = measure(*command)
+        seconds, cpu, memory = run_python(*command)
         print(f"{name:40}{seconds:9.1f}{cpu:9.1f}{memory:9.0f}", flush=True)
         return seconds
 

@@ -12,18 +12,15 @@ import numpy as np
 from paan_monai import Segmenter
 from paan_monai.data.layouts import find_data
 from paan_monai.data.samples import Sample
-from paan_monai.imaging.masks import read_mask
-from paan_monai.metrics.scores import Summary, score_image, summarise
+from paan_monai.metrics.scores import Summary, summarise
+from paan_monai.runtime.scoring import score_samples
 
 ALLOWED_COST = 0.003
 
 
 def score(segmenter: Segmenter, samples: list[Sample]) -> tuple[Summary, np.ndarray]:
     """The scores under the ``fixed`` protocol, and for each frame whether anything is marked."""
-    scores = []
-    for sample, result in zip(samples, segmenter.stream(sample.image for sample in samples), strict=True):
-        truth = read_mask(sample.mask) if sample.mask else np.zeros(result.shape, bool)
-        scores.append(score_image(result.probabilities, truth, mask=result.mask))
+    scores = score_samples(segmenter, samples)
     return summarise(scores), np.array([image.marked_share > 0 for image in scores])
 
 

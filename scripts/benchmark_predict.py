@@ -10,17 +10,15 @@ import argparse
 import itertools
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import av
 import cv2
 import numpy as np
+from timing import Cost, run_python
 
 from paan_monai import Segmenter
 from paan_monai.data.synthetic import draw_frame
@@ -37,28 +35,11 @@ from paan_monai.segmentation.settings import ModelSettings
 
 RATE = 25
 CHUNK = 250  # images timed in one turn
-# A child's peak memory starts at its parent's, so a small process stands between this one and the one measured.
-MEASURE = (
-    "import resource, subprocess, sys, time; start = time.perf_counter();"
-    "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-    "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: int
-
-
-def python(*arguments: object) -> Cost:
-    command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
-    seconds, peak = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()
-    return Cost(float(seconds), int(peak) >> (20 if sys.platform == "darwin" else 10))
 
 
 def predict(source: Path, model: str, *options: str) -> Cost:
     with tempfile.TemporaryDirectory() as output:
-        return python(
+        return run_python(
             "-m", "paan_monai", "predict", source, "-o", output, "--model", model, "--device", "cpu", *options
         )
 
@@ -108,9 +89,9 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 def start_up(image: Path, models: list[str]) -> Table:
-    cases = {'python -c "import monai"': lambda: python("-c", "import monai")}
+    cases = {'python -c "import monai"': lambda: run_python("-c", "import monai")}
     cases |= {f"paan predict, one image, {model}": lambda model=model: predict(image, model) for model in models}
-    cases["paan --help"] = lambda: python("-m", "paan_monai", "--help")
+    cases["paan --help"] = lambda: run_python("-m", "paan_monai", "--help")
     rounds = [[case().seconds for case in cases.values()] for _ in range(4)][1:]
     times = [statistics.median(column) for column in zip(*rounds, strict=True)]
     rows = [[name, value, value / times[0]] for name, value in zip(cases, times, strict=True)]

@@ -10,16 +10,14 @@
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 
 import cv2
 import numpy as np
+from timing import Cost, run_python
 
 KEYS = ("dice", "iou", "mae", "weighted_f", "s_measure", "e_mean", "e_max")
 
@@ -55,21 +53,10 @@ def run_pysodmetrics(pairs: list[tuple[Path, Path]], processes: int, output: Pat
     output.write_text(json.dumps(dict(zip(KEYS, [*means[:5], means[5:].mean(), means[5:].max()], strict=True))))
 
 
-def timed(*arguments: object) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak MB of a Python process."""
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            log.seek(0)
-            sys.exit(log.read())
-    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
-def paan_score(predictions: Path, masks: Path, *options: object) -> tuple[float, float, float]:
-    return timed("-m", "paan_monai", "score", predictions, masks, "--protocol", "pranet", "--skip-missing", *options)
+def paan_score(predictions: Path, masks: Path, *options: object) -> Cost:
+    return run_python(
+        "-m", "paan_monai", "score", predictions, masks, "--protocol", "pranet", "--skip-missing", *options
+    )
 
 
 def compare(predictions: Path, masks: Path, repeats: int, scratch: Path) -> None:
@@ -77,8 +64,8 @@ def compare(predictions: Path, masks: Path, repeats: int, scratch: Path) -> None
     rival = (__file__, predictions, masks, "--pysodmetrics-to", theirs, "--processes")
     runs = {
         "paan score": lambda: paan_score(predictions, masks, "--json", ours),
-        "PySODMetrics": lambda: timed(*rival, 1),
-        f"PySODMetrics in {cores} processes": lambda: timed(*rival, cores),
+        "PySODMetrics": lambda: run_python(*rival, 1),
+        f"PySODMetrics in {cores} processes": lambda: run_python(*rival, cores),
     }
     times = np.median([[run() for run in runs.values()] for _ in range(repeats)], axis=0)
     print(f"{len(find_pairs(predictions, masks))} maps, protocol pranet, {cores} cores, median of {repeats}")

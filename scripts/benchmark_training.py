@@ -18,9 +18,8 @@ from monai.data import DataLoader, Dataset
 from monai.engines import SupervisedTrainer
 
 from paan_monai.data.layouts import find_data
-from paan_monai.locations import bundle_root
 from paan_monai.networks.loss import BceIouLoss
-from paan_monai.workflow.launch import RECIPES
+from paan_monai.workflow.configs import RECIPES, config_file
 from paan_monai.workflow.start import random_network
 
 WARM_UP = 5
@@ -29,7 +28,7 @@ KEYS = ["image", "label"]
 
 def bundle(model: str, **overrides: object) -> ConfigParser:
     parser = ConfigParser()
-    parser.read_config([bundle_root() / "configs" / f"{name}.json" for name in ["train", *RECIPES[model]]])
+    parser.read_config(list(map(config_file, RECIPES[model])))
     parser.update({"pretrained": False, "validate#dataset#data": [], "epochs": 1000, **overrides})
     return parser
 

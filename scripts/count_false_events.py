@@ -12,7 +12,8 @@ from pathlib import Path
 
 from paan_monai import Segmenter
 from paan_monai.imaging.clips import Frame, open_clip
-from paan_monai.imaging.discovery import VIDEO_SUFFIXES, find_files, natural_key
+from paan_monai.imaging.discovery import find_files, natural_key
+from paan_monai.imaging.formats import VIDEO_SUFFIXES
 from paan_monai.imaging.frames import read_frame
 from paan_monai.reports.tables import Table, to_text
 from paan_monai.segmentation.events import Tracker

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from paan_monai.cli.overrides import add_overrides, read_overrides
+from paan_monai.data.datalist import write_datalist
 from paan_monai.data.layouts import find_data
 from paan_monai.data.splits import split
-from paan_monai.files import write_json
 from paan_monai.workflow.launch import evaluate, train
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -20,7 +20,7 @@ halves = split(find_data(args.data).training, 0.5)
 for number, (own, other) in enumerate((halves, halves[::-1]), 1):
     folder = args.output / f"half-{number}"
     datalist = folder / "datalist.json"
-    write_json(datalist, {"training": [s.as_item() for s in own], "test": [s.as_item() for s in other]})
+    write_datalist(datalist, training=own, test=other)
     train(datalist, folder / "run", model=args.model, finetune=args.model, **read_overrides(args))
     for name, model in (("before", args.model), ("after", folder / "run")):
         print(f"Half {number}, {name}:")

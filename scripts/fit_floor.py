@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from monai.bundle import ConfigParser
 
-from paan_monai.locations import bundle_root
 from paan_monai.segmentation.settings import find_model
+from paan_monai.workflow.configs import config_file
 
 arguments = argparse.ArgumentParser(description=__doc__)
 arguments.add_argument("model")
@@ -23,7 +23,7 @@ options = vars(arguments.parse_args())
 model = find_model(options.pop("model"))
 size = options.pop("input_size") or model.settings.input_size
 parser = ConfigParser()
-parser.read_config(bundle_root() / "configs" / "train.json")
+parser.read_config(config_file("train"))
 parser.update({**options, "finetune": str(model.weights), "network#resuming": False, "validate#dataset#size": size})
 evaluator = parser.get_parsed_content("validate#evaluator")
 evaluator.run()

@@ -10,30 +10,27 @@ from pathlib import Path
 import numpy as np
 
 from paan_monai.cli.overrides import show_log
+from paan_monai.data.datalist import write_datalist
 from paan_monai.data.layouts import find_data
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import split
 from paan_monai.data.synthetic import write_synthetic
 from paan_monai.errors import InputError, PaanError
-from paan_monai.files import write_json
 from paan_monai.imaging.discovery import suffix
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask
-from paan_monai.imaging.pictures import draw_outline, write_picture
+from paan_monai.imaging.pictures import draw_comparison, write_picture
 from paan_monai.segmentation.prepare import prepare_frame, prepare_mask
 from paan_monai.workflow.launch import evaluate, run_configs, train
-from paan_monai.workflow.progress import PREDICTION, TRUTH
 
 TILE, SHOWN = 320, 4
 
 
 def tile(sample: Sample, predicted: Path) -> np.ndarray:
     frame = prepare_frame(read_frame(sample.image), TILE)
-    picture = frame.pixels
-    for mask, colour in ((sample.mask, TRUTH), (predicted, PREDICTION)):
-        if mask:
-            picture = draw_outline(picture, prepare_mask(read_mask(mask), frame.box, TILE) > 127, colour)
-    return picture
+    mask = read_mask(predicted)
+    truth = read_mask(sample.mask) if sample.mask else np.zeros_like(mask)
+    return draw_comparison(frame.pixels, *(prepare_mask(each, frame.box, TILE) > 127 for each in (truth, mask)))
 
 
 def main(data: Path | None, output: Path, frames: int, epochs: int) -> None:
@@ -45,7 +42,7 @@ def main(data: Path | None, output: Path, frames: int, epochs: int) -> None:
     if not held:
         raise InputError(f"{data}: no frame can be held out. Give frames of at least two sequences.")
     datalist = output / "datalist.json"
-    write_json(datalist, {"training": [s.as_item() for s in training], "test": [s.as_item() for s in held]})
+    write_datalist(datalist, training=training, test=held)
 
     train(datalist, output / "run", model="fast", finetune="fast", epochs=epochs)
     evaluate(datalist, output / "scores", model=output / "run", model_name="quickstart")

@@ -8,7 +8,7 @@ from typing import Any
 
 from paan_monai.data.layouts import scan_data
 from paan_monai.data.summary import summarise_data
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, shortened
 from paan_monai.files import write_json
 from paan_monai.reports.tables import Table, printable, to_text
 
@@ -36,9 +36,8 @@ def run(args: argparse.Namespace) -> int:
     print(to_text(_sets(summary["sets"])))
     for title, lines, whole in _sections(summary, folder):
         if lines:
-            cut = lines if whole or args.all else lines[:SHOWN]
-            rest = [f"... and {len(lines) - len(cut)} more; --all prints them"] if len(cut) < len(lines) else []
-            print(f"\n{printable(title)}", *map(printable, [*cut, *rest]), sep="\n  ")
+            shown = lines if whole or args.all else shortened(lines, SHOWN, "; --all prints them")
+            print(f"\n{printable(title)}", *map(printable, shown), sep="\n  ")
     print(f"\n{_verdict(summary)}")
     return 1 if summary["problems"] else 0
 

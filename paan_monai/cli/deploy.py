@@ -5,16 +5,15 @@ import os
 import sys
 from pathlib import Path
 
+from paan_monai.cli.arguments import add_device, add_model, add_results_folder
 from paan_monai.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=Path, metavar="DICOM_FOLDER", help="endoscopy images and clips, at any depth")
-    parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="OUT", help="a folder; its last run's results are replaced"
-    )
-    parser.add_argument("--model", default="accurate", help="accurate (default), fast, a run folder or a weights file")
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    add_results_folder(parser)
+    add_model(parser)
+    add_device(parser)
     parser.add_argument("--overlays", action="store_true", help="also write outlined pictures and videos")
 
 

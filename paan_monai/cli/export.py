@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from paan_monai.cli.arguments import add_model
 from paan_monai.errors import InputError
 
 
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a .onnx, .ts or .xml file; for a bundle, a new folder",
     )
-    parser.add_argument("--model", default="accurate", help="accurate (default), fast, a run folder or a weights file")
+    add_model(parser)
     parser.add_argument("--weights-url", metavar="URL", help="for a bundle: where its weights will be, if over 25 MB")
 
 

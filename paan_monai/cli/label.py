@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from paan_monai.cli.arguments import add_device
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -12,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--model",
         help="the model to start from: accurate, fast or a run folder (default: as last fine-tuned here, or accurate)",
     )
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    add_device(parser)
     parser.add_argument("--port", type=int, default=8000, help="on 127.0.0.1 (default: 8000; 0 takes a free one)")
 
 

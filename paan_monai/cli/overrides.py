@@ -6,23 +6,21 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from paan_monai.locations import bundle_root
+from paan_monai.workflow.configs import read_configs
+
+_KINDS: dict[type, dict[str, Any]] = {
+    bool: {"nargs": "?", "const": True},
+    int: {"type": int},
+    float: {"type": float},
+    list: {"action": "extend", "nargs": "+", "type": Path},
+}
 
 
 def add_overrides(parser: argparse.ArgumentParser, configs: list[str], taken: set[str]) -> None:
     """An option for each plain top-level value of these configs, spelled with hyphens or underscores."""
     group = parser.add_argument_group("the bundle's settings (see docs/training.md)")
-    defaults: dict[str, Any] = {"device": "auto"}
-    for config in configs:
-        content = json.loads((bundle_root() / "configs" / f"{config}.json").read_bytes())
-        defaults |= {name: value for name, value in content.items() if _is_plain(value) and name not in taken}
-    for name, default in defaults.items():
-        kinds: dict[type, dict[str, Any]] = {
-            bool: {"nargs": "?", "const": True},
-            int: {"type": int},
-            float: {"type": float},
-            list: {"action": "extend", "nargs": "+", "type": Path},
-        }
+    plain = {name: value for name, value in read_configs(*configs).items() if _is_plain(value) and name not in taken}
+    for name, default in ({"device": "auto"} | plain).items():
         spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         group.add_argument(
             *spellings,
@@ -30,7 +28,7 @@ def add_overrides(parser: argparse.ArgumentParser, configs: list[str], taken: se
             default=argparse.SUPPRESS,
             metavar="DIR" if default == [] else "X",
             help=f"default: {json.dumps(default)}",
-            **kinds.get(type(default), {}),
+            **_KINDS.get(type(default), {}),
         )
 
 

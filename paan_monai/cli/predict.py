@@ -5,8 +5,9 @@ import sys
 import time
 from pathlib import Path
 
+from paan_monai.cli.arguments import add_device, add_model, add_results_folder
+from paan_monai.devices import PRECISIONS
 from paan_monai.errors import InputError
-from paan_monai.runtime.devices import PRECISIONS
 
 FEW_PICTURES = 32  # the CPU is done with these before a GPU has started
 
@@ -15,11 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs", nargs="+", type=Path, metavar="INPUT", help="images, DICOM, video, or folders of them"
     )
-    parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="OUT", help="a folder; its last run's results are replaced"
-    )
-    parser.add_argument("--model", default="accurate", help="accurate (default), fast, a run folder or a weights file")
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    add_results_folder(parser)
+    add_model(parser)
+    add_device(parser)
     parser.add_argument("--precision", default="auto", choices=PRECISIONS, help="auto is the device's quickest")
     parser.add_argument(
         "--field-of-view",

@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from paan_monai.data.pairing import SHOWN, refuse
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, refuse, shortened
 from paan_monai.files import write_json
-from paan_monai.imaging.discovery import IMAGE_SUFFIXES, suffix
+from paan_monai.imaging.discovery import suffix
+from paan_monai.imaging.formats import IMAGE_SUFFIXES
 from paan_monai.metrics.protocols import PROTOCOLS
 from paan_monai.reports.folders import find_truths, name_folders, pair_predictions
 from paan_monai.reports.records import score_source
@@ -66,5 +66,5 @@ def _check_outputs(args: argparse.Namespace) -> None:
 
 def _tell(lines: list[str], what: str) -> None:
     if lines:
-        rest = [f"... and {len(lines) - SHOWN} more; --json lists all"] if len(lines) > SHOWN else []
-        print(f"{len(lines)} {what}:", *map(printable, lines[:SHOWN] + rest), sep="\n  ", file=sys.stderr)
+        shown = shortened(lines, hint="; --json lists all")
+        print(f"{len(lines)} {what}:", *map(printable, shown), sep="\n  ", file=sys.stderr)

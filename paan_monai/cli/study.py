@@ -7,9 +7,9 @@ from paan_monai.cli.overrides import add_overrides, read_overrides, show_log
 from paan_monai.errors import InputError, PaanError
 from paan_monai.metrics.protocols import PROTOCOLS
 from paan_monai.reports.tables import to_text
-from paan_monai.study.budget import RECIPES
 from paan_monai.study.conduct import run_study
 from paan_monai.study.grid import OWN_SETTINGS, VARIANTS, find_runs
+from paan_monai.workflow.configs import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,13 +4,14 @@ import argparse
 from pathlib import Path
 
 from paan_monai.cli.overrides import add_overrides, read_overrides, show_log
+from paan_monai.workflow.configs import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a benchmark tree, or a datalist")
     add("-o", "--output", type=Path, default=Path("runs/paan"), metavar="RUN", help="default: %(default)s")
-    add("--model", choices=["accurate", "fast", "paper"], default="accurate", help="the recipe; default: %(default)s")
+    add("--model", choices=RECIPES, default="accurate", help="the recipe; default: %(default)s")
     add("--finetune", nargs="?", const=True, metavar="RUN", help="start from the shipped weights, or from a run's")
     add_overrides(parser, ["train"], taken={"output_dir", "finetune"})
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from paan_monai.data.folder_names import Role
 from paan_monai.data.inspection import Inspected, inspect
-from paan_monai.data.pairing import refuse
 from paan_monai.data.samples import Data, Sample
 from paan_monai.data.shots import find_shots
 from paan_monai.data.twins import TURNS, find_twins
+from paan_monai.errors import refuse
 
 _LEARNT_FROM = (Role.TRAINING.value, Role.VALIDATION.value)
 FULL = 0.99

@@ -1,9 +1,10 @@
-"""Reading a datalist: a JSON file that lists frames, masks and groups."""
+"""Datalists: JSON files that list frames, masks and groups."""
 
 import json
 import os
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from paan_monai.data.folder_names import Role, role_of, sequences_of
 from paan_monai.data.pairing import unique_names
 from paan_monai.data.samples import Data, Sample
 from paan_monai.errors import InputError
+from paan_monai.files import write_json
 
 _KEYS = {"image", "label", "group", "name"}
 _FORM = 'The form is {"training": [{"image": "images/1.jpg", "label": "masks/1.png", "group": "case 1"}]}.'
@@ -53,6 +55,11 @@ def read_datalist(path: Path, *, tests_only: bool = False) -> Data:
                 raise InputError(f'{path} has two lists for {role}. Join "{key}" to the other.')
             setattr(data, role, _samples(path, key, value, data))
     return data
+
+
+def write_datalist(path: Path, **lists: Sequence[Sample]) -> None:
+    """Write samples under the names ``training``, ``validation`` and ``test``."""
+    write_json(path, {name: [sample.as_item() for sample in samples] for name, samples in lists.items()})
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

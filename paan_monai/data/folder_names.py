@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 from enum import StrEnum
-from itertools import takewhile
+
+from paan_monai.imaging.discovery import shared_depth
 
 
 class Role(StrEnum):
@@ -35,11 +36,6 @@ _ROLES = {
 def role_of(name: str) -> Role | None:
     """The role that the name of a folder, or of a datalist's list, gives it."""
     return next((role for role, pattern in _ROLES.items() if pattern.fullmatch(name)), None)
-
-
-def shared_depth(paths: Sequence[Sequence[str]]) -> int:
-    """The number of leading folders that all paths have in common."""
-    return len(list(takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))))
 
 
 def sequences_of(names: Sequence[str]) -> list[str | None]:

@@ -2,26 +2,24 @@
 
 import functools
 import hashlib
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from paan_monai.data.appearance import Appearance, describe
 from paan_monai.data.mask_styles import mask_style
 from paan_monai.data.samples import Sample
 from paan_monai.errors import InputError
+from paan_monai.files import hash_file
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.mask_values import to_mask
+from paan_monai.imaging.masks import check_same_size
 from paan_monai.imaging.opening import only_frame, open_source
+from paan_monai.threads import in_threads
 
-Item = TypeVar("Item")
 Value = TypeVar("Value")
-MAX_THREADS = 8
 
 
 class FrameFacts(NamedTuple):
@@ -55,17 +53,6 @@ def inspect(samples: Sequence[Sample]) -> tuple[list[Inspected], list[str]]:
     return [found for found, _ in outcomes if found], [problem for _, problems in outcomes for problem in problems]
 
 
-def in_threads(work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
-    """Map in order. A terminal shows a progress bar once this has taken a few seconds."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ThreadPoolExecutor(min(cores, MAX_THREADS)) as pool:
-        try:
-            done = pool.map(work, items)
-            return list(tqdm(done, "Reading", len(items), leave=False, disable=None, delay=3, unit=" files"))
-        finally:
-            pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every file
-
-
 def _until_changed(read: Callable[[Path], Value]) -> Callable[[Path], Value]:
     """Remember a file's value for as long as its size and times stay the same."""
     known: dict[str, tuple[tuple[int, ...], Value]] = {}
@@ -87,7 +74,7 @@ def _until_changed(read: Callable[[Path], Value]) -> Callable[[Path], Value]:
 @_until_changed
 def file_hash(path: Path) -> bytes:
     """SHA-256 of a file's bytes, which no decoder's version can change."""
-    return hashlib.sha256(path.read_bytes()).digest()
+    return bytes.fromhex(hash_file(path))
 
 
 @_until_changed
@@ -120,10 +107,6 @@ def _inspect(sample: Sample) -> tuple[Inspected | None, list[str]]:
             return None
 
     frame, mask = attempt(_frame_facts, sample.image), attempt(_mask_facts, sample.mask)
-    if frame and mask and frame.shape != mask.shape:
-        turned = " One may be rotated by its EXIF tag." if frame.shape == mask.shape[::-1] else ""
-        problems.append(
-            f"{sample.mask}: the mask's size is {mask.shape[1]}x{mask.shape[0]}, but that of {sample.image} is "
-            f"{frame.shape[1]}x{frame.shape[0]}.{turned} Save the mask at the size of its frame."
-        )
+    if frame and mask:
+        attempt(lambda path: check_same_size(path, mask.shape, sample.image, frame.shape), sample.mask)
     return frame and Inspected(sample, frame, mask), problems

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from paan_monai.data.datalist import read_datalist
-from paan_monai.data.folder_names import POLYP_FREE_SET, Role, role_of, sequences_of, shared_depth
-from paan_monai.data.pairing import pair_folders, refuse, unique_names
+from paan_monai.data.folder_names import POLYP_FREE_SET, Role, role_of, sequences_of
+from paan_monai.data.pairing import pair_folders, unique_names
 from paan_monai.data.places import Place, find_places
 from paan_monai.data.samples import Data, Sample
-from paan_monai.errors import InputError
-from paan_monai.imaging.discovery import find_files
+from paan_monai.errors import InputError, refuse
+from paan_monai.imaging.discovery import find_files, shared_depth
 
 _LAYOUTS = "Give a folder with images/ and masks/, a tree of TrainDataset/ and TestDataset/<name>/, or a datalist JSON."
 _ADVICE = "Add what is missing or remove what is left over; `paan check` lists all faults."
@@ -27,6 +27,11 @@ def find_data(path: Location, polyp_free: Sequence[Location] = ()) -> Data:
     data = scan_data(path, polyp_free)
     refuse(data.problems, _ADVICE)
     return data
+
+
+def find_validation(paths: Sequence[Location]) -> list[Sample]:
+    """The frames of further data sets that are given for validation. Their test sets stay out."""
+    return [sample for path in paths for sample in find_data(path).training]
 
 
 def find_test_sets(path: Location, polyp_free: Sequence[Location] = ()) -> dict[str, list[Sample]]:

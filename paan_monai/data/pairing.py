@@ -7,12 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from paan_monai.errors import InputError
 from paan_monai.imaging.discovery import find_files, stem
 
 # What marks a mask's name: CVC-ColonDB and ETIS put "p" before the number, PolypGen puts "_mask" after the stem.
 MASK_MARK = re.compile(r"(?:^|(?<=/))p(?=\d+$)|[_-](?:mask|gt|seg|label)$", re.IGNORECASE)
-SHOWN = 20
 
 
 class Pair(NamedTuple):
@@ -51,45 +49,40 @@ def pair_folders(folder: Path, mask_folder: Path) -> Pairing:
     are not taken for masks, so the two folders may be the same.
     """
     if folder == mask_folder:
-        both = _named_files(folder)
+        both = named_files(folder)
         files = {path: name for path, name in both.items() if not MASK_MARK.search(name)}
         return _pair(files, {path: name for path, name in both.items() if path not in files})
-    files, masks = _named_files(folder, exclude=mask_folder), _named_files(mask_folder, exclude=folder)
+    files, masks = named_files(folder, exclude=mask_folder), named_files(mask_folder, exclude=folder)
     marked = {name for name in masks.values() if MASK_MARK.search(name)} - set(files.values())
     frames = {MASK_MARK.sub("", name) for name in marked}
     return _pair(files, {path: name for path, name in masks.items() if name not in frames})
 
 
-def refuse(problems: Sequence[str], advice: str) -> None:
-    """Raise one error that lists the problems, if there are any."""
-    if problems:
-        more = [f"... and {len(problems) - SHOWN} more"] if len(problems) > SHOWN else []
-        raise InputError("\n".join([*problems[:SHOWN], *more, advice]))
+def by_name(named: dict[Path, str]) -> tuple[dict[str, Path], list[str]]:
+    """The first file of each name, and a message for each further one."""
+    found: dict[str, Path] = {}
+    clashes = []
+    for path, name in named.items():
+        if found.setdefault(name, path) != path:
+            clashes.append(f"{found[name]} and {path} both stand for '{name}'. Keep one of them.")
+    return found, clashes
 
 
-def _named_files(folder: Path, exclude: Path | None = None) -> dict[Path, str]:
+def named_files(folder: Path, exclude: Path | None = None) -> dict[Path, str]:
+    """Each picture below ``folder``, with its relative name."""
     return {path: relative_name(path, folder) for path in find_files(folder, exclude=exclude)}
 
 
 def _pair(files: dict[Path, str], masks: dict[Path, str]) -> Pairing:
-    clashes: list[str] = []
-
-    def by_name(named: dict[Path, str]) -> dict[str, Path]:
-        found: dict[str, Path] = {}
-        for path, name in named.items():
-            if found.setdefault(name, path) != path:
-                clashes.append(f"{found[name]} and {path} both stand for '{name}'. Keep one of them.")
-        return found
-
-    file_of = by_name(files)
+    file_of, clashes = by_name(files)
     # One PolypGen frame is distributed as "..._00489].jpg" (or "..._00489_.jpg"), and its mask without that mark.
     known = {name.rstrip("]_"): name for name in file_of} | {name: name for name in file_of}
-    mask_of = by_name(
+    mask_of, mask_clashes = by_name(
         {path: known.get(name) or known.get(MASK_MARK.sub("", name), name) for path, name in masks.items()}
     )
     return Pairing(
         [Pair(name, path, mask_of[name]) for name, path in file_of.items() if name in mask_of],
         [path for name, path in file_of.items() if name not in mask_of],
         [path for name, path in mask_of.items() if name not in file_of],
-        clashes,
+        clashes + mask_clashes,
     )

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from paan_monai.data.folder_names import EXTRAS, IMAGES, MASKS, POLYP_FREE, Role, role_of
 from paan_monai.data.pairing import MASK_MARK
-from paan_monai.imaging.discovery import IMAGE_SUFFIXES, find_files, is_junk, natural_key, stem, suffix
+from paan_monai.imaging.discovery import find_files, is_junk, natural_key, stem, suffix
+from paan_monai.imaging.formats import IMAGE_SUFFIXES
 
 
 class Place(NamedTuple):
@@ -22,7 +23,9 @@ class Place(NamedTuple):
     polyp_free: bool = False
 
 
-class _Listing(NamedTuple):
+class Listing(NamedTuple):
+    """A folder's subfolders in natural order, and the stems of its own pictures."""
+
     folders: list[Path]
     stems: set[str]
 
@@ -31,7 +34,7 @@ def find_places(folder: Path, parts: tuple[str, ...] = (), above: frozenset[Path
     """Every place below ``folder``, in natural order. Beside frames and masks, only the named parts are entered."""
     if (real := folder.resolve()) in above:
         return
-    listing = _list(folder)
+    listing = list_folder(folder)
     places = list(_paired(folder, listing, parts))
     if not places and POLYP_FREE.fullmatch(folder.name) and not any(map(_is_paired, listing.folders)):
         places = [Place(parts, folder, None, polyp_free=True)]
@@ -48,19 +51,19 @@ def find_places(folder: Path, parts: tuple[str, ...] = (), above: frozenset[Path
         yield Place(tuple(part for part in parts if not IMAGES.fullmatch(part)), folder, None)
 
 
-def _list(folder: Path) -> _Listing:
+def list_folder(folder: Path) -> Listing:
     with os.scandir(folder) as listing:
         entries = [entry for entry in listing if not is_junk(entry.name)]
     folders = sorted((entry.name for entry in entries if entry.is_dir()), key=natural_key)
     stems = {stem(entry.name) for entry in entries if suffix(entry.name) in IMAGE_SUFFIXES and not entry.is_dir()}
-    return _Listing([folder / name for name in folders], stems)
+    return Listing([folder / name for name in folders], stems)
 
 
 def _is_paired(folder: Path) -> bool:
-    return any(_paired(folder, _list(folder), ()))
+    return any(_paired(folder, list_folder(folder), ()))
 
 
-def _paired(folder: Path, listing: _Listing, parts: tuple[str, ...]) -> Iterator[Place]:
+def _paired(folder: Path, listing: Listing, parts: tuple[str, ...]) -> Iterator[Place]:
     """The places that this folder itself is made of."""
     pairs = _named_pairs(listing.folders) or _two_folders(listing.folders)
     for label, (frames, masks) in pairs.items():
@@ -92,7 +95,9 @@ def _two_folders(folders: list[Path]) -> dict[str, tuple[Path, Path]]:
     if len(filled) != 2:
         return {}
     masks = [path for path in filled if MASKS.fullmatch(path.name)]
-    masks = masks or [path for path in filled if (stems := _list(path).stems) and all(map(MASK_MARK.search, stems))]
+    masks = masks or [
+        path for path in filled if (stems := list_folder(path).stems) and all(map(MASK_MARK.search, stems))
+    ]
     return {"": (filled[1 - filled.index(masks[0])], masks[0])} if len(masks) == 1 else {}
 
 
@@ -100,7 +105,7 @@ def _by_role(place: Place) -> Iterator[Place]:
     """Part ``images/train`` from ``images/test``, and step through an archive's wrapper such as ``train/train``."""
     frames = _unwrapped(place.frames)
     masks = place.masks and _unwrapped(place.masks)
-    listing = _list(frames)
+    listing = list_folder(frames)
     if not any(role_of(path.name) for path in listing.folders):
         yield place._replace(frames=frames, masks=masks)
         return
@@ -112,4 +117,4 @@ def _by_role(place: Place) -> Iterator[Place]:
 
 
 def _unwrapped(folder: Path) -> Path:
-    return folder / folder.name if _list(folder) == ([folder / folder.name], set()) else folder
+    return folder / folder.name if list_folder(folder) == ([folder / folder.name], set()) else folder

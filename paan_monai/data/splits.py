@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Sequence
 
 from paan_monai.data.groups import find_groups
-from paan_monai.data.inspection import file_hash, in_threads, inspect
-from paan_monai.data.pairing import refuse
+from paan_monai.data.inspection import file_hash, inspect
 from paan_monai.data.samples import Data, Sample
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, refuse
+from paan_monai.threads import in_threads
 
 FINGERPRINT_VERSION = 1
 _SEQUENCE = 5  # frames in a group

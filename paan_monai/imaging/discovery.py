@@ -4,14 +4,12 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from paan_monai.errors import InputError
 from paan_monai.imaging.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES, format_of
-
-__all__ = ["IMAGE_SUFFIXES", "VIDEO_SUFFIXES", "find_files", "is_junk", "natural_key", "output_names", "stem", "suffix"]
 
 _JUNK = {"thumbs.db", "desktop.ini", "dicomdir", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _SUFFIX = re.compile(r"(?<=.)(\.nii\.gz|\.(?!\d+$)[^.]+)$", re.IGNORECASE)
@@ -37,6 +35,11 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts ``frame2`` before ``frame10``."""
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def shared_depth(paths: Iterable[Sequence[str]]) -> int:
+    """The number of leading folders that all paths have in common."""
+    return len(list(takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))))
 
 
 def find_files(
@@ -94,8 +97,7 @@ def output_names(
         for file in files:
             relative = Path(*file.parts[len(root.parts) :])
             found.setdefault(real / relative, (file, real, relative))
-    levels = zip(*{root.parts for _, root, _ in found.values()}, strict=False)
-    shared = max(sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels)), 1)
+    shared = max(shared_depth({root.parts for _, root, _ in found.values()}), 1)
     choices = {file: _choices(root.parts[shared:], relative) for file, root, relative in found.values()}
     names = {file: next(options) for file, options in choices.items()}
     for _ in range(3):

@@ -5,7 +5,7 @@ import numpy as np
 
 from paan_monai.errors import InputError
 
-_NOISE = 31  # compression leaves up to this much on a black background
+NOISE = 31  # compression leaves up to this much on a black background
 _SOLID = 17  # a patch this wide is larger than any JPEG block, so it was drawn
 
 
@@ -65,7 +65,7 @@ def _without_alpha(pixels: np.ndarray) -> np.ndarray:
     shown = _brightness(colour)[0][visible]
     on_black = shown.max() > 0 and (shown <= shown.max() // 8).mean() >= 0.1
     # Alpha that covers most of a picture only trims it, if there is a drawing in what it shows.
-    if (on_black and visible.mean() > 0.5) or (visible.mean() > 0.7 and np.ptp(shown) > _NOISE):
+    if (on_black and visible.mean() > 0.5) or (visible.mean() > 0.7 and np.ptp(shown) > NOISE):
         return colour * (visible if colour.ndim == 2 else visible[..., None])
     return alpha
 
@@ -76,14 +76,14 @@ def _brightness(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
         return pixels, False
     red, green, blue = cv2.split(pixels)
     level = cv2.max(cv2.max(red, green), blue)
-    return level, cv2.norm(level, cv2.min(cv2.min(red, green), blue), cv2.NORM_INF) > _NOISE
+    return level, cv2.norm(level, cv2.min(cv2.min(red, green), blue), cv2.NORM_INF) > NOISE
 
 
 def _cut(pixels: np.ndarray, source: object, lossy: bool) -> np.ndarray:
     """Cut halfway between the background and the darkest class."""
     level, coloured = _brightness(pixels)
     peak = int(level.max())
-    if peak <= _NOISE:
+    if peak <= NOISE:
         return _cut_faint(level, peak, source, lossy)
     if np.count_nonzero(level == peak) == np.count_nonzero(level) < level.size:
         return level > 0
@@ -92,16 +92,16 @@ def _cut(pixels: np.ndarray, source: object, lossy: bool) -> np.ndarray:
             f"{source}: the mask has areas of 0, 1 and {peak}, and it is unclear which are polyp. "
             "Save 0 for the background and one value for the polyp."
         )
-    if not cv2.countNonZero(cv2.inRange(level, np.array(_NOISE + 1), np.array(254 - _NOISE))):
+    if not cv2.countNonZero(cv2.inRange(level, np.array(NOISE + 1), np.array(254 - NOISE))):
         return level > 128
     _refuse_photograph(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if coloured else level, source)
     low = int(level.min())
-    if peak - low <= _NOISE:
+    if peak - low <= NOISE:
         raise InputError(
             f"{source}: the mask is one shade all over, neither black nor white. Save an empty mask as black."
         )
-    background = low if low > _NOISE // 2 else 0
-    classes = [value for value in _flat_levels(level) if value > low + _NOISE]
+    background = low if low > NOISE // 2 else 0
+    classes = [value for value in _flat_levels(level) if value > low + NOISE]
     darkest = min(classes, default=peak)
     cut = 128 if darkest >= 248 and background == 0 else (background + darkest + 1) // 2
     mask = level > cut
@@ -132,8 +132,8 @@ def _cut_faint(level: np.ndarray, peak: int, source: object, lossy: bool) -> np.
 
 def _refuse_photograph(grey: np.ndarray, source: object) -> None:
     """A mask is flat away from its outlines; a photograph is shaded."""
-    inside = _eroded(grey > _NOISE // 2, 7)
-    white = _eroded(grey >= 255 - _NOISE, 5)
+    inside = _eroded(grey > NOISE // 2, 7)
+    white = _eroded(grey >= 255 - NOISE, 5)
     soft_edges = cv2.dilate(white, np.ones((25, 25), np.uint8))
     total, counts = np.count_nonzero(inside), _histogram(grey, cv2.subtract(inside, soft_edges))
     for value in _flat_levels(grey):
@@ -149,7 +149,7 @@ def _flat_levels(level: np.ndarray) -> list[int]:
     counts = _histogram(level)
     nearby = np.convolve(counts, np.array([1, 1, 1, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1]) / 8, mode="same")
     spikes = np.flatnonzero(counts > 4 * nearby).tolist()
-    return [value for value in spikes if value > _NOISE // 2 and _has_solid_patch(_near(level, value), 5)]
+    return [value for value in spikes if value > NOISE // 2 and _has_solid_patch(_near(level, value), 5)]
 
 
 def _near(level: np.ndarray, value: int) -> np.ndarray:

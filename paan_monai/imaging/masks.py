@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from paan_monai.errors import InputError
 from paan_monai.imaging.mask_values import to_map, to_mask
 from paan_monai.imaging.opening import only_frame, open_source
 from paan_monai.imaging.pictures import write_encoded
@@ -31,3 +32,13 @@ def write_map(path: str | Path, probabilities: np.ndarray) -> None:
     levels = np.rint(probabilities.clip(0, 1) * np.float32(255)).astype(np.uint8)
     # A map that peaks at 1/255 would be read back as a 0/1 mask.
     write_encoded(Path(path), levels if levels.max() > 1 else np.zeros_like(levels))
+
+
+def check_same_size(name: object, shape: tuple[int, ...], other: object, other_shape: tuple[int, ...]) -> None:
+    """Refuse a mask or map of (H, W) ``shape`` that is not the size of what it belongs to. Nothing is resized."""
+    if shape != other_shape:
+        turned = " One may be rotated by its EXIF tag." * (shape == other_shape[::-1])
+        raise InputError(
+            f"{name} is {shape[1]}x{shape[0]}, but {other} is {other_shape[1]}x{other_shape[0]}.{turned} "
+            "Save masks and maps at their frame's size."
+        )

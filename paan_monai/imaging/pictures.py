@@ -9,6 +9,7 @@ from paan_monai.errors import InputError
 from paan_monai.files import whole_file
 
 OUTLINE_COLOUR = (0, 255, 0)  # the colour furthest from mucosa
+TRUTH_COLOUR, MASK_COLOUR = OUTLINE_COLOUR, (0, 110, 255)
 
 
 def draw_outline(rgb: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int] = OUTLINE_COLOUR) -> np.ndarray:
@@ -19,6 +20,15 @@ def draw_outline(rgb: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int]
     contours, _ = cv2.findContours(np.asarray(mask, bool).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     cv2.drawContours(picture, contours, -1, colour, max(1, round(min(mask.shape) / 300)))
     return picture
+
+
+def draw_comparison(rgb: np.ndarray, truth: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Outline the truth in green and a model's mask in blue, a pixel wider, or on a thumbnail they are lost."""
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+    for regions, colour in ((truth, TRUTH_COLOUR), (mask, MASK_COLOUR)):
+        grown = cv2.dilate(regions.view(np.uint8), cross).view(bool)
+        rgb = draw_outline(draw_outline(rgb, regions, colour), grown, colour)
+    return rgb
 
 
 def write_picture(path: str | Path, rgb: np.ndarray) -> None:

@@ -79,6 +79,11 @@ class Summary:
     false_alarms: int
     false_alarm_rate: float | None
 
+    @property
+    def has_polyps(self) -> bool:
+        """Under ``fixed``, ``count`` leaves the polyp-free frames out. Under the other protocols it holds them."""
+        return self.count > (0 if self.protocol == "fixed" else self.polyp_free)
+
 
 def as_binary(mask: np.ndarray, shape: tuple[int, ...], what: str) -> np.ndarray:
     """Check that a mask is bool and of this (H, W) shape, and give it as the uint8 0/1 array that OpenCV takes."""

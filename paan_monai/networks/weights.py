@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from paan_monai.errors import InputError
-from paan_monai.files import whole_file
+from paan_monai.files import hash_file, whole_file
 from paan_monai.networks.factory import build_network
-from paan_monai.segmentation.settings import Model, ModelSettings, hash_file
+from paan_monai.segmentation.settings import Model, ModelSettings
 
 
 def load_network(model: Model) -> nn.Module:

@@ -1,19 +1,18 @@
 """Finding the masks that a MASKS argument names, and pairing folders of predictions with them."""
 
-import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from paan_monai.data.folder_names import IMAGES, MASKS, TEST
 from paan_monai.data.layouts import find_test_sets
-from paan_monai.data.pairing import MASK_MARK, pair_folders, refuse, relative_name
-from paan_monai.data.places import find_places
+from paan_monai.data.pairing import MASK_MARK, by_name, named_files, pair_folders
+from paan_monai.data.places import find_places, list_folder
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import fingerprint
-from paan_monai.errors import InputError
-from paan_monai.imaging.discovery import find_files, is_junk
+from paan_monai.errors import InputError, refuse
+from paan_monai.imaging.discovery import find_files
 from paan_monai.reports.published import paper_name
 from paan_monai.reports.records import Case, Source
 from paan_monai.reports.saved_maps import INDEX, KINDS, MAPS, file_name
@@ -50,8 +49,8 @@ def find_truths(path: Path) -> tuple[Truths, str]:
 
 def _mask_folders(path: Path) -> dict[str, Path]:
     """Subfolders are test sets if one has a paper's set's name or a ``masks`` folder; else they are one set's parts."""
-    folders = _subfolders(path)
-    if tests := [folder for folder in folders if TEST.fullmatch(folder.name) and _subfolders(folder)]:
+    folders = list_folder(path).folders
+    if tests := [folder for folder in folders if TEST.fullmatch(folder.name) and list_folder(folder).folders]:
         return {name: masks for folder in tests for name, masks in _mask_folders(folder).items()}
     nested = any(paper_name(folder.name) or _mask_folder(folder) != folder for folder in folders)
     if nested and not any(file.parent == path for file in find_files(path)):
@@ -59,32 +58,24 @@ def _mask_folders(path: Path) -> dict[str, Path]:
     return {(path.parent if MASKS.fullmatch(path.name) else path).name: _mask_folder(path)}
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    with os.scandir(folder) as listing:
-        return sorted(folder / entry.name for entry in listing if entry.is_dir() and not is_junk(entry.name))
-
-
 def _mask_folder(folder: Path) -> Path:
-    inside = _subfolders(folder)
+    inside = list_folder(folder).folders
     only = len(inside) == 1 and MASKS.fullmatch(inside[0].name)
     return inside[0] if only and all(inside[0] in path.parents for path in find_files(folder)) else folder
 
 
 def _masks(folder: Path) -> dict[str, Truth]:
     """The masks in a folder, with the frames in an ``images`` folder beside it if there is one."""
-    beside = _subfolders(folder.parent) if MASKS.fullmatch(folder.name) else []
+    beside = list_folder(folder.parent).folders if MASKS.fullmatch(folder.name) else []
     frames = [part for part in beside if IMAGES.fullmatch(part.name)]
     images = {pair.mask: pair.file for pair in pair_folders(frames[0], folder).pairs} if len(frames) == 1 else {}
     return {name: Truth(path, images.get(path)) for name, path in _by_name(folder).items()}
 
 
 def _by_name(folder: Path) -> dict[str, Path]:
-    files = defaultdict(list)
-    for path in find_files(folder) if folder.is_dir() else []:
-        files[relative_name(path, folder)].append(path)
-    clashes = [f"{paths[0]} and {paths[1]} both stand for '{name}'." for name, paths in files.items() if paths[1:]]
-    refuse(clashes, "Keep one file for each frame.")
-    return {name: paths[0] for name, paths in files.items()}
+    files, clashes = by_name(named_files(folder) if folder.is_dir() else {})
+    refuse(clashes, "Each frame has one file.")
+    return files
 
 
 def name_folders(folders: Sequence[Path]) -> dict[str, Path]:
@@ -109,7 +100,7 @@ def pair_predictions(name: str, folder: Path, truths: Truths, data_fingerprint: 
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give a folder of saved predictions.")
     root = folder / MAPS if (folder / MAPS / INDEX).is_file() else folder
-    subfolders = _subfolders(root)
+    subfolders = list_folder(root).folders
     homes = {test_set: _home(test_set, subfolders) for test_set in truths}
     source = Source(name=name, fingerprint=data_fingerprint)
     if len(homes) == 1 and not any(homes.values()):

@@ -9,7 +9,7 @@ import numpy as np
 from paan_monai.errors import InputError
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_map
-from paan_monai.imaging.pictures import draw_outline
+from paan_monai.imaging.pictures import draw_comparison
 from paan_monai.reports.records import Case, Record, Source
 from paan_monai.reports.sections import Sets, common_frames
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
@@ -17,7 +17,11 @@ from paan_monai.segmentation.field_of_view import Box, find_field_of_view
 SIDE = 256
 WORST = 5
 SIZE_QUANTILES = (0.1, 0.5)
-TRUTH_COLOUR, MASK_COLOUR = (0, 255, 0), (0, 110, 255)
+
+
+def example_ranks(count: int) -> list[int]:
+    """Which of ``count`` frames, in order of polyp size, show a small and a middling one."""
+    return sorted({int(quantile * count) for quantile in SIZE_QUANTILES if count})
 
 
 class Picture(NamedTuple):
@@ -51,7 +55,7 @@ class Gallery:
         pictures = []
         for scores, record in polyps[:WORST] + sorted(alarms, key=lambda pair: -pair[0].marked_share)[:WORST]:
             view = _view(self._cases[model, record.test_set, record.name])
-            drawn = _outline(_outline(view.rgb, view.truth, TRUTH_COLOUR), view.mask, MASK_COLOUR)
+            drawn = draw_comparison(view.rgb, view.truth, view.mask)
             caption = f"Dice {scores.dice:.3f}" if scores.counted else f"false alarm on {scores.marked_share:.2%}"
             pictures.append(Picture(_jpeg(drawn), record.name, caption + view.remark))
         return pictures
@@ -62,7 +66,7 @@ class Gallery:
         for test_set, present in sets.items():
             frames = [frame for frame in zip(*common_frames(present), strict=True) if frame[0].scores["fixed"].counted]
             frames.sort(key=lambda frame: frame[0].scores["fixed"].polyp_share)
-            for index in sorted({int(quantile * len(frames)) for quantile in SIZE_QUANTILES if frames}):
+            for index in example_ranks(len(frames)):
                 name = frames[index][0].name
                 views = {model: _view(self._cases[model, test_set, name]) for model in present}
                 masks = {
@@ -93,12 +97,6 @@ def _view(case: Case) -> _View:
 
     shown = cv2.cvtColor(small(probabilities), cv2.COLOR_GRAY2RGB) if rgb is None else small(rgb)
     return _View(shown, small(mask * np.uint8(255)) > 0, small(truth * np.uint8(255)) > 0, remark)
-
-
-def _outline(rgb: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int]) -> np.ndarray:
-    """Two pixels wide, or a thumbnail's outline is lost in the tissue."""
-    grown = cv2.dilate(mask.view(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
-    return draw_outline(draw_outline(rgb, mask, colour), grown.view(bool), colour)
 
 
 def _jpeg(pixels: np.ndarray) -> bytes:

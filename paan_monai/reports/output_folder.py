@@ -15,10 +15,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from filelock import FileLock, Timeout
-
 from paan_monai.errors import InputError
 from paan_monai.imaging.discovery import stem, suffix
+from paan_monai.locks import claim
 
 FORMAT_VERSION = 1
 STATE = ".paan"
@@ -83,12 +82,7 @@ def open_output(root: Path, names: Mapping[Path, Path]) -> Iterator[OutputFolder
     if root.exists() and not root.is_dir():
         raise InputError(f"{root}: is a file. Give a folder for the output.")
     state = root / STATE
-    state.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(state / "lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"{root}: another run is writing here. Wait for it, or choose another folder.") from None
-    with lock:
+    with claim(state / "lock", f"{root}: another run is writing here. Wait for it, or choose another folder."):
         own = _own_files(root)
         _refuse_own_inputs(root, own, names)
         _refuse_files_in_the_way(root, own, {name.as_posix() for name in names.values()})

@@ -10,15 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from paan_monai.data.inspection import in_threads
-from paan_monai.data.pairing import refuse
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, refuse
 from paan_monai.imaging.discovery import natural_key
 from paan_monai.imaging.frames import read_shape
-from paan_monai.imaging.masks import read_map, read_mask
+from paan_monai.imaging.masks import check_same_size, read_map, read_mask
 from paan_monai.metrics.regions import RegionScores, match_regions
 from paan_monai.metrics.scores import ImageScores, score_image
 from paan_monai.reports.published import table_order
+from paan_monai.threads import in_threads
 
 LARGE_PIXELS = 2_500_000  # more than full HD
 # To bound memory, frames over 4K are scored one at a time, and other large ones three at a time.
@@ -50,11 +49,7 @@ class Case:
         mask = (read_map(self.mask) if self.mask else probabilities) >= 128
         truth = read_mask(self.truth) if self.truth else np.zeros(probabilities.shape, bool)
         for path, array in ((self.mask, mask), (self.truth, truth)):
-            if array.shape != probabilities.shape:
-                sizes = ["{1}x{0}".format(*part.shape) for part in (probabilities, array)]
-                raise InputError(
-                    f"{self.probabilities} is {sizes[0]}, but {path} is {sizes[1]}. Save maps at the mask's size."
-                )
+            check_same_size(self.probabilities, probabilities.shape, path, array.shape)
         return mask, truth
 
 

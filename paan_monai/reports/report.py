@@ -9,9 +9,9 @@ import jinja2
 import numpy as np
 
 from paan_monai import __version__
-from paan_monai.data.pairing import refuse
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, refuse
 from paan_monai.files import write_text
+from paan_monai.imaging.pictures import MASK_COLOUR, TRUTH_COLOUR
 from paan_monai.metrics.protocols import LEVELS
 from paan_monai.reports import gallery, sections
 from paan_monai.reports.folders import Truth, Truths, name_folders, pair_predictions
@@ -124,5 +124,5 @@ def _render(
         },
         grid=pictures.grid(sets, models),
         worst={group: found for group, found in worst.items() if found},
-        colours={"truth": gallery.TRUTH_COLOUR, "prediction": gallery.MASK_COLOUR},
+        colours={"truth": TRUTH_COLOUR, "prediction": MASK_COLOUR},
     )

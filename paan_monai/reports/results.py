@@ -5,14 +5,13 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from paan_monai.files import write_text
+from paan_monai.files import versioned_json, write_text
 from paan_monai.metrics.protocols import PROTOCOLS
 from paan_monai.metrics.regions import RegionScores
 from paan_monai.metrics.scores import METRICS, Summary, summarise
 from paan_monai.reports.details import Details, describe
 from paan_monai.reports.published import TEST_SETS, paper_name, table_order
 from paan_monai.reports.records import Source
-from paan_monai.reports.saved_maps import read_versioned
 from paan_monai.reports.tables import Cell, Table, to_csv
 
 FORMAT_VERSION = 1
@@ -58,14 +57,19 @@ def fingerprints(sources: Iterable[Source]) -> str:
 def read_scores(path: str | Path) -> Scores:
     """Read an evaluation's ``scores.json``, given the file or its folder."""
     path = Path(path) / SCORES if Path(path).is_dir() else Path(path)
-    content = read_versioned(path, FORMAT_VERSION, "Give the output folder of a finished evaluation.")
-    scores = Scores(content["fingerprint"], {}, {})
-    for result in content["results"]:
-        summary = Summary(**{field.name: result[field.name] for field in fields(Summary)})
-        scores.summaries.setdefault(result["test_set"], {})[summary.protocol] = summary
-        if "details" in result:
-            scores.details[result["test_set"]] = Details(**result["details"])
+    advice = "Give the output folder of a finished evaluation."
+    with versioned_json(path, FORMAT_VERSION, "the scores", advice) as content:
+        scores = Scores(content["fingerprint"], {}, {})
+        for result in content["results"]:
+            summary = _summary(result)
+            scores.summaries.setdefault(result["test_set"], {})[summary.protocol] = summary
+            if "details" in result:
+                scores.details[result["test_set"]] = Details(**result["details"])
     return scores
+
+
+def _summary(result: dict[str, Any]) -> Summary:
+    return Summary(**{field.name: result[field.name] for field in fields(Summary)})
 
 
 def with_unmeasured(test_sets: Iterable[str]) -> list[str]:
@@ -91,7 +95,7 @@ def summary_table(content: dict[str, Any], *, unmeasured: bool = True) -> Table:
     sets = {result["test_set"] for result in results}
     for test_set in with_unmeasured(sets):
         own = [result for result in results if result["test_set"] == test_set]
-        polyps = [result for result in own if result["count"] > result["polyp_free"] * (result["protocol"] != "fixed")]
+        polyps = [result for result in own if _summary(result).has_polyps]
         table.rows += [[result[key] for key in columns] for result in polyps]
         if unmeasured and not own:
             table.rows.append([test_set, NOT_MEASURED, *[""] * (len(columns) - 2)])

@@ -1,15 +1,12 @@
 """The ``maps/`` folder of an evaluation, from which a report can be made without running the model again."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from paan_monai.errors import InputError
-from paan_monai.files import write_json
+from paan_monai.files import versioned_json, write_json
 from paan_monai.imaging.masks import write_map, write_mask
 from paan_monai.imaging.pictures import write_encoded
 from paan_monai.metrics.protocols import to_codes
@@ -45,28 +42,18 @@ def write_index(maps: Path, frames: Sequence[dict[str, str]], protocols: Sequenc
     write_json(maps / INDEX, content)
 
 
-def read_versioned(path: Path, version: int, advice: str) -> dict[str, Any]:
-    """Read a JSON file that an evaluation wrote."""
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format_version"] != version:
-            raise ValueError(f"it has format version {content['format_version']}, and this release reads {version}")
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path}: cannot be read ({error}). {advice}") from error
-    return content
-
-
 def read_evaluation(name: str, folder: Path) -> tuple[Source, list[str]]:
     """An evaluation folder as a source that is ready to be scored, and the protocols that it was evaluated under."""
-    index = read_versioned(folder / MAPS / INDEX, FORMAT_VERSION, "Evaluate again with --report or save_maps.")
-    cases = [
-        Case(
-            test_set=frame["test_set"],
-            name=frame["name"],
-            truth=Path(frame["truth"]) if frame["truth"] else None,
-            image=Path(frame["image"]) if frame["image"] else None,
-            **_files(folder / MAPS, frame["test_set"], frame["name"]),
-        )
-        for frame in index["frames"]
-    ]
-    return Source(name=name, fingerprint=index["fingerprint"], cases=cases), index["protocols"]
+    advice = "Evaluate again with --report or save_maps."
+    with versioned_json(folder / MAPS / INDEX, FORMAT_VERSION, "the list of saved maps", advice) as index:
+        cases = [
+            Case(
+                test_set=frame["test_set"],
+                name=frame["name"],
+                truth=Path(frame["truth"]) if frame["truth"] else None,
+                image=Path(frame["image"]) if frame["image"] else None,
+                **_files(folder / MAPS, frame["test_set"], frame["name"]),
+            )
+            for frame in index["frames"]
+        ]
+        return Source(name=name, fingerprint=index["fingerprint"], cases=cases), index["protocols"]

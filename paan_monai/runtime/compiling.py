@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from paan_monai.errors import InputError, PaanError
+from paan_monai.files import hash_file
 from paan_monai.runtime.graph_edits import leave_out_last_resize, split_off_front, take_pixels
 from paan_monai.runtime.offline import import_offline
-from paan_monai.segmentation.settings import Model, ModelSettings, hash_file
+from paan_monai.segmentation.settings import Model, ModelSettings
 
 FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}
 BAD_INPUT = 65  # the child's exit status for an InputError

@@ -13,9 +13,9 @@ from typing import Any
 import cv2
 import numpy as np
 
+from paan_monai.devices import choose_precision
 from paan_monai.runtime.cache import cached
 from paan_monai.runtime.compiling import compile_model, load_parts
-from paan_monai.runtime.devices import choose_precision
 from paan_monai.runtime.offline import import_offline
 from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.prepare import prepare_frame

@@ -6,7 +6,6 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
@@ -21,7 +20,7 @@ from paan_monai.networks.weights import load_network
 from paan_monai.runtime.offline import import_offline
 from paan_monai.runtime.tracing import INPUT_NAME, OUTPUT_NAME, to_openvino, trace, without_notices
 from paan_monai.segmentation.prepare import prepare_frame
-from paan_monai.segmentation.settings import FORMAT_VERSION, Model
+from paan_monai.segmentation.settings import Model
 
 SETTINGS_KEY = "paan_settings"
 TOLERANCE = 0.01  # in logits, where rounding in float32 comes to about a hundredth of this
@@ -49,7 +48,7 @@ def export_model(model: Model, file_format: str, path: Path) -> Export:
 
     network, size = load_network(model), model.settings.input_size
     expected = probe_logits(network, size)
-    settings = json.dumps({"format_version": FORMAT_VERSION, **asdict(model.settings)})
+    settings = json.dumps(model.settings.stored())
     with writer(network, size, settings, path) as run:
         return Export(path, check_logits(run(probe_image(size)), expected, path))
 

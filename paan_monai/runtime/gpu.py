@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from paan_monai.devices import choose_precision
 from paan_monai.networks.weights import load_network
-from paan_monai.runtime.devices import choose_precision
 from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.prepare import oversampling
 from paan_monai.segmentation.settings import Model

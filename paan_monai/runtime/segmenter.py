@@ -9,9 +9,9 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from paan_monai.devices import choose_device
 from paan_monai.errors import InputError
 from paan_monai.imaging.frames import as_frame, read_frame
-from paan_monai.runtime.devices import choose_device
 from paan_monai.runtime.pipeline import map_in_order
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
 from paan_monai.segmentation.result import Result, restore

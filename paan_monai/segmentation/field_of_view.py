@@ -35,6 +35,11 @@ class Box(NamedTuple):
     def height(self) -> int:
         return self.bottom - self.top
 
+    @property
+    def corners(self) -> list[list[int]]:
+        """The x, y of each, clockwise from the top left."""
+        return [[self.left, self.top], [self.right, self.top], [self.right, self.bottom], [self.left, self.bottom]]
+
     def crop(self, array: np.ndarray) -> np.ndarray:
         """A view of this part of an (H, W, ...) array."""
         return array[self.top : self.bottom, self.left : self.right]

@@ -1,13 +1,11 @@
 """A model on disk: a weights file, and beside it the JSON file with the settings that every interface reads."""
 
-import hashlib
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from paan_monai.errors import InputError
-from paan_monai.files import write_json
+from paan_monai.files import hash_file, versioned_json, write_json
 from paan_monai.locations import bundle_root
 
 FORMAT_VERSION = 1
@@ -40,22 +38,18 @@ class ModelSettings:
                 f"threshold and confidence_floor must lie in 0..1, got {self.threshold} and {self.confidence_floor}"
             )
 
+    def stored(self) -> dict[str, Any]:
+        """As they stand in the JSON file and in exports."""
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
     def write(self, path: Path) -> None:
-        write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)})
+        write_json(path, self.stored())
 
     @classmethod
     def read(cls, path: Path) -> "ModelSettings":
-        try:
-            content = json.loads(path.read_bytes())
-            version = content.pop("format_version")
-            if version != FORMAT_VERSION:
-                raise ValueError(f"it has format version {version}, and this release reads {FORMAT_VERSION}")
+        advice = "Keep the JSON file that training wrote beside the weights."
+        with versioned_json(path, FORMAT_VERSION, "the model's settings", advice) as content:
             return cls(**content)
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(
-                f"{path}: cannot read the model's settings ({error}). Keep the JSON file that training wrote "
-                "beside the weights."
-            ) from error
 
 
 @dataclass(frozen=True)
@@ -64,11 +58,6 @@ class Model:
 
     weights: Path
     settings: ModelSettings
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def find_model(model: str | Path, root: str | Path | None = None) -> Model:

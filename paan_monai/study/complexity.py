@@ -7,15 +7,15 @@ from dataclasses import replace
 import torch
 
 from paan_monai.data.synthetic import draw_frame
+from paan_monai.devices import choose_device
 from paan_monai.networks import build_network
 from paan_monai.reports.tables import Table
-from paan_monai.runtime.devices import choose_device
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.segmentation.settings import Model, ModelSettings, find_model
-from paan_monai.study.budget import recipe_settings
 from paan_monai.study.cost import WHOLE, measure, median_seconds
 from paan_monai.study.grid import PAAN, VARIANTS
 from paan_monai.study.published import COMPLEXITY
+from paan_monai.workflow.configs import recipe_settings
 from paan_monai.workflow.options import at_least
 
 FRAME = (1024, 1280)

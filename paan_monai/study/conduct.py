@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from paan_monai.data.layouts import find_data
 from paan_monai.data.samples import Data
 from paan_monai.errors import InputError
+from paan_monai.locks import claim
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.study.budget import RECORD, Budget, describe_budget, read_record, require_same, write_record
 from paan_monai.study.figure import keep_examples
@@ -49,19 +48,13 @@ def run_study(
     budget = describe_budget(recipe, overrides, found)
     if not (root / RECORD).exists() and any(path.name != _LOCK for path in root.glob("*")):
         raise InputError(f"{root} holds files that are not a study's. Choose a new or empty output folder.")
-    root.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(root / _LOCK, timeout=0):
-            _claim(root, budget, found)
-            logger.info("%d of %d runs are finished", len(runs) - len(missing), len(runs))
-            return run_all(
-                missing, {"data": data, "recipe": recipe, "protocol": protocol, "overrides": overrides}, jobs
-            )
-    except Timeout:
-        raise InputError(f"{root} is in use by another study. Wait for it, or read it with --tables-only.") from None
+    with claim(root / _LOCK, f"{root} is in use by another study. Wait for it, or read it with --tables-only."):
+        _bind(root, budget, found)
+        logger.info("%d of %d runs are finished", len(runs) - len(missing), len(runs))
+        return run_all(missing, {"data": data, "recipe": recipe, "protocol": protocol, "overrides": overrides}, jobs)
 
 
-def _claim(root: Path, budget: Budget, data: Data) -> None:
+def _bind(root: Path, budget: Budget, data: Data) -> None:
     """A folder is bound to a budget once a run has left something of it, so a mistyped option can be corrected."""
     if any(any(root.glob(f"runs/*/{left}")) for left in ("checkpoint/*.pt", "model.*", "test-*/*")):
         require_same(root, budget)

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from paan_monai.data.inspection import in_threads
 from paan_monai.data.samples import Sample
 from paan_monai.files import whole_file
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask, write_mask
 from paan_monai.imaging.pictures import write_picture
-from paan_monai.reports.gallery import SIZE_QUANTILES
+from paan_monai.reports.gallery import example_ranks
 from paan_monai.reports.published import table_order
 from paan_monai.reports.tables import printable
 from paan_monai.segmentation.field_of_view import find_field_of_view
+from paan_monai.threads import in_threads
 
 MOST_SETS = 6
 CELL = 1.5  # inches
@@ -35,7 +35,7 @@ def keep_examples(root: Path, tests: Mapping[str, Sequence[Sample]]) -> list[str
         masked = [(sample, sample.mask) for sample in tests[test_set] if sample.mask]
         shares = in_threads(lambda pair: float(read_mask(pair[1]).mean()), masked)
         by_size = [masked[index] for index in np.argsort(shares, kind="stable") if shares[index]]
-        for place in sorted({int(quantile * len(by_size)) for quantile in SIZE_QUANTILES if by_size}):
+        for place in example_ranks(len(by_size)):
             sample, mask = by_size[place]
             write_picture(example(root, len(captions), "frame"), read_frame(sample.image))
             write_mask(example(root, len(captions), "truth"), read_mask(mask))

@@ -12,6 +12,7 @@ from typing import Any
 
 from paan_monai.reports.tables import printable
 from paan_monai.study.grid import Run
+from paan_monai.threads import count_cores
 
 logger = logging.getLogger(__name__)
 WORKER = (sys.executable, "-P", "-m", "paan_monai.study.worker")
@@ -20,9 +21,8 @@ _THREADS = ("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
 def run_all(runs: Sequence[Run], job: Mapping[str, Any], jobs: int) -> list[str]:
     """Give each run to a worker, ``jobs`` at once. Returns a message for each that failed."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     at_once = min(jobs, len(runs))
-    environment = dict.fromkeys(_THREADS if at_once > 1 else (), str(max(1, cores // max(at_once, 1))))
+    environment = dict.fromkeys(_THREADS if at_once > 1 else (), str(max(1, count_cores() // max(at_once, 1))))
     environment |= os.environ
     waiting, failures = deque(runs), []
     active: dict[Run, tuple[subprocess.Popen, float]] = {}

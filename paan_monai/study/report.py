@@ -66,7 +66,7 @@ def _summaries(run: Run, protocol: str, fingerprint: str) -> dict[str, Summary]:
             f"{scores.fingerprint}, not {fingerprint}). Delete its folder and run the study again."
         )
     summaries = {name: scores.summaries[name][protocol] for name in sorted(scores.summaries, key=table_order)}
-    return {name: summary for name, summary in summaries.items() if summary.count > summary.polyp_free}
+    return {name: summary for name, summary in summaries.items() if summary.has_polyps}
 
 
 def _budget_note(budget: dict[str, Any]) -> str:

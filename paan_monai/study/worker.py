@@ -13,12 +13,12 @@ import torch
 
 from paan_monai.errors import PaanError
 from paan_monai.imaging.masks import write_mask
-from paan_monai.locations import bundle_root
 from paan_monai.networks.weights import load_network
 from paan_monai.segmentation.settings import find_model
 from paan_monai.study.budget import read_record
 from paan_monai.study.figure import example
 from paan_monai.study.grid import BASELINES, VARIANTS, Run
+from paan_monai.workflow.configs import config_file
 from paan_monai.workflow.launch import evaluate, train
 from paan_monai.workflow.transforms import LoadImageFramed, PrepareFramed, RestoreMaskd
 
@@ -59,7 +59,7 @@ def _end_with_the_study() -> None:
 def main() -> None:
     job = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_the_study, daemon=True).start()
-    logging.config.fileConfig(bundle_root() / "configs" / "logging.conf", disable_existing_loggers=False)
+    logging.config.fileConfig(config_file("logging", ".conf"), disable_existing_loggers=False)
     try:
         carry_out(Run(Path(job.pop("root")), job.pop("variant"), job.pop("seed")), **job)
     except (PaanError, OSError) as error:

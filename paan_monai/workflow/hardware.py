@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import psutil
 import torch
@@ -11,19 +11,16 @@ import torch.distributed as dist
 from monai.inferers import Inferer
 from torch import Tensor, nn
 
+from paan_monai import devices
 from paan_monai.errors import InputError
 
+Item = TypeVar("Item")
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """``cpu``, ``cuda`` or ``cuda:N``. ``auto`` is this process's GPU if there is one, else the CPU."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    own = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    chosen = {"auto": own if gpus else "cpu", "cuda": own}.get(str(name), str(name))
-    if chosen not in ("cpu", *gpus):
-        raise InputError(f"there is no device {name}. Give one of {', '.join(['auto', 'cpu', *gpus])}.")
-    return torch.device(chosen)
+    return torch.device(devices.choose_device(str(name), torch.cuda.device_count, int(os.environ.get("LOCAL_RANK", 0))))
 
 
 def free_memory(device: torch.device) -> int:
@@ -51,7 +48,26 @@ def rank_and_count() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
-def own_share(items: list[Any]) -> list[Any]:
+def is_first_process() -> bool:
+    """Whether this is the one that writes."""
+    return rank_and_count()[0] == 0
+
+
+def wait_for_processes() -> None:
+    if dist.is_initialized():
+        dist.barrier()
+
+
+def gather(items: list[Item]) -> list[Item]:
+    """Every rank's items, on every rank. Unlike MONAI's buffers, this does not hang when a rank has none."""
+    if not dist.is_initialized():
+        return items
+    parts: list[list[Item]] = [[] for _ in range(dist.get_world_size())]
+    dist.all_gather_object(parts, items)
+    return [item for part in parts for item in part]
+
+
+def own_share(items: list[Item]) -> list[Item]:
     """This process's part of ``items``. Nothing is padded, so nothing is counted twice."""
     rank, count = rank_and_count()
     return items[rank::count]

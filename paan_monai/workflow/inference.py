@@ -7,9 +7,9 @@ from typing import Any
 from ignite.engine import Engine, Events
 from monai.data import Dataset, list_data_collate
 
-from paan_monai.data.pairing import refuse
-from paan_monai.errors import InputError
-from paan_monai.imaging.discovery import IMAGE_SUFFIXES, output_names
+from paan_monai.errors import InputError, refuse
+from paan_monai.imaging.discovery import output_names
+from paan_monai.imaging.formats import IMAGE_SUFFIXES
 from paan_monai.imaging.masks import write_mask
 from paan_monai.reports.output_folder import earlier_results, open_output
 from paan_monai.workflow.options import required, users_error

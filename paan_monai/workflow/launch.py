@@ -9,11 +9,10 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from paan_monai.errors import InputError
-from paan_monai.locations import bundle_root
+from paan_monai.workflow.configs import config_file, recipe_configs
 from paan_monai.workflow.hardware import choose_device, under_torchrun
 from paan_monai.workflow.options import users_error
 
-RECIPES = {"accurate": [], "fast": ["fast"], "paper": ["paper"]}
 Location = str | Path
 
 
@@ -21,12 +20,8 @@ def train(
     data: Location, output_dir: Location, *, model: str = "accurate", finetune: Location | None = None, **overrides: Any
 ) -> None:
     """Train by the recipe ``model``. With ``finetune``, a model's name or path, start from its weights and settings."""
-    if model not in RECIPES:
-        raise InputError(
-            f"model must be one of {', '.join(RECIPES)}, got {model!r}. To start from a run, use finetune."
-        )
     tuning = {"finetune": finetune} if finetune else {}
-    configs = ["train", *RECIPES[model], *tuning, *["multi_gpu_train"] * under_torchrun()]
+    configs = [*recipe_configs(model), *tuning, *["multi_gpu_train"] * under_torchrun()]
     run_configs(configs, dataset_dir=Path(data), output_dir=Path(output_dir), **tuning, **overrides)
 
 
@@ -38,7 +33,7 @@ def evaluate(data: Location, output_dir: Location, *, model: Location = "accurat
 
 def run_configs(configs: Sequence[str], **overrides: Any) -> None:
     """What ``python -m monai.bundle run`` does with these of the bundle's configs, but a misspelled id is an error."""
-    files = [str(bundle_root() / "configs" / f"{name}.json") for name in configs]
+    files = [str(config_file(name)) for name in configs]
     logging.getLogger("monai.bundle.workflows").setLevel(logging.ERROR)
     workflow = ConfigWorkflow(files, logging_file=False, workflow_type=None)
     for name in overrides:

@@ -1,28 +1,17 @@
 """The scores of ``paan_monai.metrics`` as a MONAI metric and as Ignite handlers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from monai.handlers import IgniteMetricHandler
 from monai.metrics import CumulativeIterationMetric
 
 from paan_monai.errors import InputError
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.metrics.scores import METRICS, ImageScores, Summary, metric_columns, score_image, summarise
-
-Item = TypeVar("Item")
-
-
-def gather(items: list[Item]) -> list[Item]:
-    """Every rank's items, on every rank. Unlike MONAI's buffers, this does not hang when a rank has none."""
-    if not dist.is_initialized():
-        return items
-    parts: list[list[Item]] = [[] for _ in range(dist.get_world_size())]
-    dist.all_gather_object(parts, items)
-    return [item for part in parts for item in part]
+from paan_monai.workflow.hardware import gather
 
 
 class PolypMetric(CumulativeIterationMetric):

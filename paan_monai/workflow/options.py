@@ -1,5 +1,6 @@
 """Config values as the command line delivers them."""
 
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,3 +42,9 @@ def users_error(error: BaseException | None) -> PaanError | OSError | None:
     while error is not None and not isinstance(error, PaanError | OSError):
         error = error.__cause__
     return error
+
+
+def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any], free: Collection[str] = ()) -> str:
+    """The settings that differ, other than the ``free`` ones. Empty if there are none."""
+    changed = (name for name in {**before, **now} if name not in free and before.get(name) != now.get(name))
+    return "; ".join(f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in changed)

@@ -8,10 +8,9 @@ from ignite.engine import Engine, Events
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from paan_monai.imaging.pictures import draw_outline
+from paan_monai.imaging.pictures import draw_comparison
 from paan_monai.workflow.run_folder import RunFolder
 
-TRUTH, PREDICTION = (0, 255, 0), (0, 128, 255)
 PICTURES = 6
 
 
@@ -50,8 +49,8 @@ class Progress:
         images, truths, logits = (evaluator.state.output[key][:PICTURES].cpu() for key in ("image", "label", "pred"))
         pictures = []
         for image, truth, probabilities in zip(images, truths, logits.sigmoid(), strict=True):
-            rgb = draw_outline((image * 255).byte().permute(1, 2, 0).numpy(), truth[0].numpy() > 0.5, colour=TRUTH)
-            pictures.append(draw_outline(rgb, probabilities[0].numpy() >= self.threshold, colour=PREDICTION))
+            rgb = (image * 255).byte().permute(1, 2, 0).numpy()
+            pictures.append(draw_comparison(rgb, truth[0].numpy() > 0.5, probabilities[0].numpy() >= self.threshold))
         self.board.add_image("truth green, model blue", np.hstack(pictures), evaluator.state.epoch, dataformats="HWC")
 
     def _end_validation(self, evaluator: Engine) -> None:

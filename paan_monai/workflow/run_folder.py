@@ -1,20 +1,20 @@
 """The folder of a training run: its model, its resolved config and its last checkpoint."""
 
 import json
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from paan_monai.errors import InputError
 from paan_monai.files import whole_file, write_json
+from paan_monai.locks import claim
 from paan_monai.networks.weights import save_model, write_tensors
 from paan_monai.segmentation.settings import ModelSettings
-from paan_monai.workflow.hardware import rank_and_count
-from paan_monai.workflow.options import flag, required
+from paan_monai.workflow.hardware import is_first_process, wait_for_processes
+from paan_monai.workflow.options import describe_changes, flag, required
 
 FORMAT_VERSION = 1
 FREE_ON_RESUME = {"epochs", "patience", "val_interval", "precision", "cuda_graph", "compile", "pretrained"}
@@ -27,15 +27,14 @@ class RunFolder:
     def __init__(self, output_dir: Any, resume: Any) -> None:
         self.path = required("output_dir", output_dir).resolve()
         self.checkpoint = self.path / "checkpoint" / "last.pt"
-        self.writing = rank_and_count()[0] == 0
+        self.writing = is_first_process()
         self.resuming = flag("resume", resume) and self.checkpoint.exists()
         taken = [self.checkpoint, *(self.path / name for name in ("model.pt", "model.json", "models/model.pt"))]
         if not self.resuming and (held := next((path for path in taken if path.exists()), None)):
             advice = "Continue it with --resume true, or choose" if held == self.checkpoint else "Choose"
             raise InputError(f"{held} belongs to an earlier run or model. {advice} another output folder.")
-        self._lock = FileLock(self.checkpoint.with_name("lock"), timeout=0)
-        if dist.is_initialized():
-            dist.barrier()
+        self._held = ExitStack()
+        wait_for_processes()
 
     def open(self, config: dict[str, Any]) -> dict[str, Any] | None:
         """Claim the folder and record ``config``. Returns the checkpoint to continue from, if any."""
@@ -45,18 +44,15 @@ class RunFolder:
         if self.writing:
             if record.exists() and b'"run_format_version"' not in record.read_bytes():
                 raise InputError(f"{record} is not a run's config, and would be lost. Choose another output folder.")
-            self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                self._lock.acquire()
-            except Timeout:
-                raise InputError(f"{self.path} is in use by another training process") from None
+            refusal = f"{self.path} is in use by another training process"
+            self._held.enter_context(claim(self.checkpoint.with_name("lock"), refusal))
             for partial in (*self.path.glob(".partial-*"), *self.checkpoint.parent.glob(".partial-*")):
                 partial.unlink()
             write_json(record, config)
         return saved
 
     def close(self) -> None:
-        self._lock.release()
+        self._held.close()
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         if self.writing:
@@ -76,11 +72,6 @@ class RunFolder:
             before = saved["config"]
         except Exception as error:  # torch has no single type for an unreadable file
             raise InputError(f"{self.checkpoint} is damaged. Start a new run, with --finetune {self.path}.") from error
-        changed = [
-            f"{name} was {before.get(name)!r} and is now {value!r}"
-            for name, value in config.items()
-            if name not in FREE_ON_RESUME | PLACES and before.get(name) != value
-        ]
-        if changed:
-            raise InputError(f"{self.path} cannot be resumed with other data or settings: {'; '.join(changed)}")
+        if changes := describe_changes(before, config, FREE_ON_RESUME | PLACES):
+            raise InputError(f"{self.path} cannot be resumed with other data or settings: {changes}")
         return saved

@@ -8,17 +8,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import torch.distributed as dist
 from ignite.engine import Engine, Events
 
 from paan_monai.errors import InputError
 from paan_monai.files import write_json
+from paan_monai.imaging.masks import check_same_size
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.reports import saved_maps
 from paan_monai.reports.records import LARGE_PIXELS, Record, Source, score_frame
 from paan_monai.reports.results import PER_IMAGE, SCORES, collect, summary_table, write_per_image
 from paan_monai.reports.tables import to_text
-from paan_monai.workflow.metrics import gather
+from paan_monai.workflow.hardware import gather, is_first_process, wait_for_processes
 
 WORKERS = 4
 Scored = tuple[Record, dict[str, str]]  # with the frame's entry in the index of saved maps
@@ -74,10 +74,10 @@ class TableHandler:
             )
         self._pending.clear()
         self._scored = []
-        if _is_writer():
+        if is_first_process():
             self.output_dir.mkdir(parents=True, exist_ok=True)
             shutil.rmtree(self._new_maps, ignore_errors=True)
-        _wait_for_ranks()
+        wait_for_processes()
 
     def _take(self, engine: Engine) -> None:
         """Frames are scored on other threads while the network runs, a few at a time so that memory stays bounded."""
@@ -92,12 +92,7 @@ class TableHandler:
 
     def _score(self, item: Mapping[str, Any]) -> Scored:
         result, truth, test_set, name = (item[key] for key in ("segmentation", "truth", "test_set", "name"))
-        if truth.shape != result.mask.shape:
-            raise InputError(
-                "{} is {}x{}, but {} is {}x{}. Save each mask at its frame's size.".format(
-                    item["label_path"], *truth.shape[::-1], item["image_path"], *result.mask.shape[::-1]
-                )
-            )
+        check_same_size(item["label_path"], truth.shape, item["image_path"], result.mask.shape)
         if self.save_maps:
             saved_maps.save_maps(self._new_maps, test_set, name, result.probabilities, result.mask)
         record = score_frame(
@@ -122,9 +117,9 @@ class TableHandler:
                 raise InputError(f"{first['image']} and {entry['image']} are both named '{record.name}'. Rename one.")
         if not frames:
             raise InputError("there is no frame to evaluate. Give a data set with test images and masks.")
-        if _is_writer():
+        if is_first_process():
             self._write([frames[key] for key in sorted(frames)])
-        _wait_for_ranks()
+        wait_for_processes()
 
     def _write(self, frames: Sequence[Scored]) -> None:
         source = Source(name=self.model, fingerprint=self.fingerprint, records=[record for record, _ in frames])
@@ -138,12 +133,3 @@ class TableHandler:
         write_per_image(self.output_dir / PER_IMAGE, [source], self.protocols)
         write_json(self.output_dir / SCORES, content)
         print(to_text(summary_table(content)), flush=True)
-
-
-def _is_writer() -> bool:
-    return not dist.is_initialized() or dist.get_rank() == 0
-
-
-def _wait_for_ranks() -> None:
-    if dist.is_initialized():
-        dist.barrier()

@@ -14,12 +14,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from paan_monai.data.check import quick_check
-from paan_monai.data.layouts import find_data
+from paan_monai.data.layouts import find_data, find_validation
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import fingerprint, split_data
 from paan_monai.errors import InputError
 from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.masks import read_mask
+from paan_monai.imaging.masks import check_same_size, read_mask
 from paan_monai.segmentation.prepare import prepare_frame, prepare_mask
 from paan_monai.workflow.hardware import free_memory, rank_and_count
 from paan_monai.workflow.options import at_least, folders, required
@@ -39,7 +39,7 @@ def training_items(
     data = find_data(required("dataset_dir", dataset_dir), folders(polyp_free))
     if not data.training:
         raise InputError(f"{dataset_dir} holds no training frames, and test sets are never trained on")
-    extra = [sample for folder in folders(val_dir) for sample in find_data(folder).training]
+    extra = find_validation(folders(val_dir))
     for note in quick_check(replace(data, validation=data.validation + extra)):
         logger.info(note)
     training, validation = split_data(data, val_fraction, polyp_free_val_fraction, extra)
@@ -65,8 +65,7 @@ class Prepare(Transform):
         mask = np.zeros_like(frame.pixels[..., 0])
         if data.get("label"):
             truth = read_mask(data["label"])
-            if truth.shape != frame.shape:
-                raise InputError(f"{data['label']}: the mask is {truth.shape}, but its frame is {frame.shape}")
+            check_same_size(data["label"], truth.shape, data["image"], frame.shape)
             mask = prepare_mask(truth, frame.box, self.size)
         return torch.from_numpy(np.dstack([frame.pixels, mask]).transpose(2, 0, 1).copy()).to(self.device)
 

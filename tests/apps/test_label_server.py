@@ -158,7 +158,7 @@ def test_a_bad_label_or_upload_replaces_nothing(client, studies, tmp_path):
     write_mask(tmp_path / "good.png", TRUTH)
     write_mask(tmp_path / "turned.png", TRUTH.T)
     client.save_label("relabelled", str(tmp_path / "good.png"))
-    assert "is 144x176 and its frame is 176x144" in refused(
+    assert "is 144x176, but its frame is 176x144" in refused(
         client.save_label, "relabelled", str(tmp_path / "turned.png")
     )
     assert "the label for 'relabelled'" in refused(client.save_label, "relabelled", str(studies / "polyp.png"))

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from paan_monai.errors import InputError
+from paan_monai.files import hash_file
 from paan_monai.networks import PAAN
 from paan_monai.networks.weights import load_network, save_model
-from paan_monai.segmentation.settings import ModelSettings, find_model, hash_file
+from paan_monai.segmentation.settings import ModelSettings, find_model
 
 SETTINGS = ModelSettings(network={"backbone": "test_resnet", "width": 16}, input_size=64)
 

@@ -17,9 +17,10 @@ import paan_monai
 from paan_monai import Segmenter
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError, PaanError
+from paan_monai.files import hash_file
 from paan_monai.networks.weights import load_network, save_model
 from paan_monai.runtime.cpu import CpuBackend
-from paan_monai.segmentation.settings import find_model, hash_file
+from paan_monai.segmentation.settings import find_model
 
 FRAMES = [draw_frame(2000 + seed, (144 + 16 * seed, 240))[0] for seed in range(6)]
 

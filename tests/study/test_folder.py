@@ -3,15 +3,22 @@
 import shutil
 import sys
 
+import numpy as np
 import pytest
 from filelock import FileLock
 
 from paan_monai.cli.main import main
 from paan_monai.data.synthetic import write_synthetic
 from paan_monai.errors import InputError
+from paan_monai.files import write_json
+from paan_monai.metrics.scores import score_image
+from paan_monai.reports.records import Record, Source
+from paan_monai.reports.results import collect
 from paan_monai.study import processes
+from paan_monai.study.budget import read_record
 from paan_monai.study.conduct import run_study
 from paan_monai.study.grid import find_runs, plan_runs
+from paan_monai.study.report import write_report
 
 LEAVE_MODEL = "(folder / 'model.json').touch()"
 
@@ -117,7 +124,7 @@ def test_training_frames_are_never_the_test_set(synthetic_data, tmp_path):
         ({"jobs": 0}, "jobs must be"),
         ({"seeds": 0}, "seeds must be"),
         ({"variants": ["resnet"]}, "no variant"),
-        ({"recipe": "slow"}, "recipe must be"),
+        ({"recipe": "slow"}, "must be one of accurate"),
         ({"protocol": "mine"}, "protocol must be"),
         ({"seed": 1}, "the study sets seed"),
         ({"pretrained": "absent.pth"}, "no such file"),
@@ -127,3 +134,19 @@ def test_bad_settings_start_nothing(tree, tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         run_study(tree, tmp_path / "study", **settings)
     assert not (tmp_path / "study").exists()
+
+
+@pytest.mark.parametrize("protocol", ["fixed", "pranet"])
+def test_a_test_set_with_few_polyps_stays_in_the_tables(tree, tmp_path, worker, protocol):
+    worker(LEAVE_MODEL)
+    one_run(tree, tmp_path)
+    polyp, empty = np.eye(8, dtype=bool), np.zeros((8, 8), bool)
+    sets = {"clinic": [polyp, empty, empty], "polyp-free": [empty]}
+    records = [
+        Record(name, str(number), {protocol: score_image(truth, truth, protocol)}, None)
+        for name, truths in sets.items()
+        for number, truth in enumerate(truths)
+    ]
+    source = Source(name="PAAN", fingerprint=read_record(tmp_path)["budget"]["test_data"], records=records)
+    write_json(find_runs(tmp_path)[0].scores(protocol), collect([source], [protocol]))
+    assert {row[0] for table in write_report(tmp_path, protocol) for row in table.rows} == {"clinic"}

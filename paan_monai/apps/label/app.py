@@ -1,6 +1,5 @@
 """The MONAI Label app. The server holds one, and each of its background tasks makes another in its own process."""
 
-import json
 import logging
 import time
 from dataclasses import asdict
@@ -23,7 +22,7 @@ from paan_monai.apps.label.studies import Studies, named
 from paan_monai.apps.label.survey import Survey
 from paan_monai.data.samples import Sample
 from paan_monai.errors import InputError, PaanError
-from paan_monai.locations import bundle_root
+from paan_monai.workflow.configs import read_configs
 
 MODEL = "paan"
 STRATEGY = "uncertainty"
@@ -118,7 +117,7 @@ class FineTuning(TrainTask):
     def __init__(self, served: ServedModel) -> None:
         super().__init__(f"Fine-tune on {MIN_LABELS} or more labels; the result is served unless worse on the hold-out")
         self._served = served
-        recipe = json.loads((bundle_root() / "configs" / "finetune.json").read_bytes())
+        recipe = read_configs("finetune")
         self._defaults = {theirs: recipe[ours] for theirs, ours in TRAINING_OPTIONS.items() if ours in recipe}
 
     def config(self) -> dict[str, Any]:

@@ -1,28 +1,23 @@
 """One round of fine-tuning: keep the hold-out apart, train through the bundle, and serve the result if no worse."""
 
-import json
 import logging
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from paan_monai.apps.label.rounds import FOLDER, Record, Round
+from paan_monai.data.datalist import write_datalist
 from paan_monai.data.groups import find_groups
 from paan_monai.data.inspection import inspect
-from paan_monai.data.pairing import refuse
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import split
-from paan_monai.errors import InputError, PaanError
-from paan_monai.files import whole_file
-from paan_monai.imaging.masks import read_mask
-from paan_monai.metrics.scores import ImageScores, Summary, score_image, summarise
-from paan_monai.runtime.devices import choose_device
+from paan_monai.errors import InputError, refuse
+from paan_monai.locks import claim
+from paan_monai.metrics.scores import Summary, summarise
+from paan_monai.runtime.scoring import score_samples
 from paan_monai.runtime.segmenter import Segmenter
-from paan_monai.segmentation.result import Result
 
 MIN_LABELS = 20
 MIN_POLYP_LABELS = 10
@@ -37,12 +32,7 @@ def check_label_count(count: int) -> None:
 
 def fine_tune(studies: Path, samples: Sequence[Sample], base: str, device: str, options: Mapping[str, Any]) -> Round:
     """Fine-tune the served model on the labelled frames, and add the outcome to the record, a failure included."""
-    (studies / FOLDER).mkdir(exist_ok=True)
-    try:
-        lock = FileLock(studies / FOLDER / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise PaanError(f"{studies} is being trained on by another process. Wait for it to end.") from None
-    with lock:
+    with claim(studies / FOLDER / ".lock", f"{studies} is being trained on by another process. Wait for it to end."):
         record = Record.read(studies)
         entry = Round(base=base, outcome="failed", reason="", options=dict(options))
         try:
@@ -111,11 +101,9 @@ def _train_and_judge(record: Record, entry: Round, samples: Sequence[Sample], de
         record.write()
     run, served = record.free_run(), record.served(entry.base)
     datalist = run.with_suffix(".json")
-    lists = {"training": training, "validation": hold_out}
-    with whole_file(datalist) as partial:
-        partial.write_text(json.dumps({name: [sample.as_item() for sample in side] for name, side in lists.items()}))
-    train(datalist, run, finetune=served, device=choose_device(device), **entry.options)
-    before, after = (_score(Segmenter(model, device=device), hold_out) for model in (served, run))
+    write_datalist(datalist, training=training, validation=hold_out)
+    train(datalist, run, finetune=served, device=device, **entry.options)
+    before, after = (summarise(score_samples(Segmenter(model, device=device), hold_out)) for model in (served, run))
     accepted, reason = judge(before, after)
     return replace(
         entry,
@@ -127,12 +115,3 @@ def _train_and_judge(record: Record, entry: Round, samples: Sequence[Sample], de
         trained_on=len(training),
         left_out=[sample.name for sample in left_out],
     )
-
-
-def _score(segmenter: Segmenter, samples: Sequence[Sample]) -> Summary:
-    def score(sample: Sample, segment: Callable[..., Result]) -> ImageScores:
-        result = segment(sample.image)
-        truth = read_mask(sample.mask) if sample.mask else result.mask & False
-        return score_image(result.probabilities, truth, mask=result.mask)
-
-    return summarise(segmenter.map(score, samples))

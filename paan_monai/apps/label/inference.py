@@ -55,9 +55,7 @@ class PolypInference(InferTask):
 
 def _polygon(polyp: Polyp) -> list[list[int]]:
     """CVAT refuses fewer than three corners, which is what a region one pixel wide has."""
-    left, top, right, bottom = polyp.box
-    corners = [[left, top], [right, top], [right, bottom], [left, bottom]]
-    return polyp.outline.tolist() if len(polyp.outline) >= 3 else corners
+    return polyp.outline.tolist() if len(polyp.outline) >= 3 else polyp.box.corners
 
 
 def _write(mask: np.ndarray, source: Path, path: Path) -> None:

@@ -1,13 +1,11 @@
 """The record of fine-tuning in the user's folder: the hold-out, each round's outcome, and so the model to serve."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from paan_monai.errors import InputError
-from paan_monai.files import whole_file
+from paan_monai.files import versioned_json, write_json
 
 FOLDER = "fine-tuning"
 FORMAT_VERSION = 1
@@ -48,23 +46,15 @@ class Record:
         path = studies / FOLDER / "rounds.json"
         if not path.exists():
             return cls(path)
-        try:
-            content = json.loads(path.read_bytes())
-            if (version := content["format_version"]) != FORMAT_VERSION:
-                raise ValueError(f"it has format version {version}, and this release reads {FORMAT_VERSION}")
+        advice = f"Restore it, or move {path.parent} away to start again; the labels are not in it."
+        with versioned_json(path, FORMAT_VERSION, "the record of fine-tuning", advice) as content:
             return cls(path, content["hold_out"], [Round(**entry) for entry in content["rounds"]])
-        except (ValueError, TypeError, KeyError) as error:
-            raise InputError(
-                f"{path}: cannot read the record of fine-tuning ({error}). Restore it, or move {path.parent} away to "
-                "start again; the labels are not in it."
-            ) from error
 
     def content(self) -> dict[str, Any]:
         return {"hold_out": self.hold_out, "rounds": [asdict(entry) for entry in self.rounds]}
 
     def write(self) -> None:
-        with whole_file(self.path, durable=True) as partial:
-            partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **self.content()}, indent=2) + "\n")
+        write_json(self.path, {"format_version": FORMAT_VERSION, **self.content()}, durable=True)
 
     def served(self, base: str) -> str:
         """The last accepted run that descends from ``base``, or ``base`` itself."""

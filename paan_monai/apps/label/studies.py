@@ -16,9 +16,10 @@ from monailabel.datastore.local import DataModel, ImageLabelModel, LocalDatastor
 from paan_monai.apps.label.rounds import FOLDER
 from paan_monai.errors import InputError
 from paan_monai.files import whole_file
-from paan_monai.imaging.discovery import IMAGE_SUFFIXES, find_files, is_junk, stem, suffix
+from paan_monai.imaging.discovery import find_files, is_junk, stem, suffix
+from paan_monai.imaging.formats import IMAGE_SUFFIXES
 from paan_monai.imaging.frames import read_frame, read_shape
-from paan_monai.imaging.masks import read_mask
+from paan_monai.imaging.masks import check_same_size, read_mask
 
 LABELS = "labels"
 logger = logging.getLogger(__name__)
@@ -83,13 +84,9 @@ class Studies(LocalDatastore):
         """Store a label as it came, once it is known to be a mask of this frame. Until then the old one stays."""
         upload, tag = Path(label_filename), getattr(label_tag, "value", label_tag)
         _check_name(tag, folders=False)
-        height, width = read_shape(self.frame(image_id))
+        shape = read_shape(self.frame(image_id))
         with named(upload, f"the label for '{image_id}'"):
-            if (shape := read_mask(upload).shape) != (height, width):
-                raise InputError(
-                    f"{upload}: it is {shape[1]}x{shape[0]} and its frame is {width}x{height}. Save it at the frame's "
-                    "size and orientation."
-                )
+            check_same_size(upload, read_mask(upload).shape, "its frame", shape)
             target = self.folder / LABELS / tag / (image_id + _extension(upload))
         earlier = self.label(image_id, tag)
         _copy(upload, target)

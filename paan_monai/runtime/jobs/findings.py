@@ -169,12 +169,12 @@ class Findings:
             _comma(self.summary.frames) + _compact(image | ({} if seen.frame is None else {"frame": seen.frame}))
         )
         for index, polyp in enumerate(seen.polyps, self.summary.polyps):
-            left, top, right, bottom = box = polyp.box
+            box = polyp.box
             # COCO's points lie between pixels, and it takes fewer than three of them for a box.
-            corners = np.array([left, top, right, top, right, bottom, left, bottom])
+            corners = np.ravel(box.corners)
             polygon = polyp.outline.ravel() + 0.5 if min(box.width, box.height, len(polyp.outline)) > 2 else corners
             annotation = {"id": index + 1, "image_id": image["id"], "category_id": 1, "iscrowd": 0}
-            annotation |= {"bbox": [left, top, box.width, box.height], "area": polyp.area}
+            annotation |= {"bbox": [box.left, box.top, box.width, box.height], "area": polyp.area}
             annotation |= {"score": round(polyp.confidence, 6), "segmentation": [polygon.tolist()]}
             annotations.write(_comma(index) + _compact(annotation))
 

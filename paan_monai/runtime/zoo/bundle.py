@@ -12,7 +12,6 @@ import numpy as np
 
 from paan_monai.errors import InputError, PaanError
 from paan_monai.files import write_text
-from paan_monai.locations import bundle_root
 from paan_monai.networks.weights import load_network
 from paan_monai.runtime.export import Export, check_logits, probe_image, probe_logits
 from paan_monai.runtime.zoo.card import documents
@@ -20,6 +19,7 @@ from paan_monai.runtime.zoo.code import rename, write_scripts
 from paan_monai.runtime.zoo.configs import bundle_configs
 from paan_monai.runtime.zoo.origin import find_origin
 from paan_monai.segmentation.settings import Model
+from paan_monai.workflow.configs import config_file
 
 LARGE_FILE = 25_000_000  # bytes: the zoo's repository takes no larger file, only a link to it
 NO_URL = "REPLACE-WITH-A-PUBLIC-URL"
@@ -60,7 +60,7 @@ def _write(model: Model, folder: Path, weights_url: str | None) -> None:
     origin = find_origin(model)
     configs = bundle_configs(model.settings, origin)
     texts = {f"configs/{name}.json": json.dumps(config, indent=4) + "\n" for name, config in configs.items()}
-    texts["configs/logging.conf"] = (bundle_root() / "configs" / "logging.conf").read_text("utf-8")
+    texts["configs/logging.conf"] = config_file("logging", ".conf").read_text("utf-8")
     write_scripts("".join(texts.values()), folder / "scripts")
     texts = {name: rename(text) for name, text in texts.items()}
     texts |= documents(model.settings, origin, configs["metadata"])

@@ -3,24 +3,23 @@
 import ctypes
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from paan_monai.errors import InputError
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
 
-def choose_device(device: str) -> str:
-    """Resolve ``auto``, ``cpu``, ``cuda`` or ``cuda:N`` to ``cpu`` or ``cuda:N``."""
-    if device == "auto":
-        return "cuda:0" if _count_gpus() else "cpu"
-    if device == "cpu":
-        return device
-    if not (match := re.fullmatch(r"cuda(?::(\d+))?", device)):
+def choose_device(device: str, count_gpus: Callable[[], int] | None = None, own: int = 0) -> str:
+    """Resolve ``auto``, ``cpu``, ``cuda`` or ``cuda:N`` to ``cpu`` or ``cuda:N``. Without an N, the GPU is ``own``."""
+    count_gpus = count_gpus or _count_gpus
+    if device == "cpu" or (device == "auto" and not count_gpus()):
+        return "cpu"
+    if not (match := re.fullmatch(r"auto|cuda(?::(\d+))?", device)):
         raise InputError(f"Unknown device {device!r}. Give auto, cpu, cuda or cuda:N.")
-    index, count = int(match[1] or 0), _count_gpus()
+    index, count = int(match[1] or own), count_gpus()
     if index >= count:
-        raise InputError(f"There is no device {device}: PyTorch finds {count} CUDA GPUs here. Give auto or cpu.")
+        raise InputError(f"There is no device cuda:{index}: PyTorch finds {count} CUDA GPUs here. Give auto or cpu.")
     return f"cuda:{index}"
 
 
