@@ -22,6 +22,12 @@ def test_imports_run_one_way():
         assert [found for found in imports(package) if found[1].startswith(tuple(banned))] == []
 
 
+def test_the_top_level_modules_import_no_package():
+    shared = [file for file in ROOT.glob("*.py") if not file.name.startswith("__")]
+    pattern = rf"paan_monai\.({'|'.join(ORDER)})\b"
+    assert shared and [file.name for file in shared if re.search(pattern, file.read_text("utf-8"))] == []
+
+
 def test_the_docs_link_to_files_that_exist():
     project = ROOT.parent
     pages = [project / "README.md", project / "bundle/docs/README.md", *project.glob("docs/*.md")]

@@ -3,18 +3,39 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from paan_monai.errors import InputError
+
+WINDOW = 31  # pixels
+
 
 class BceIouLoss(nn.Module):
     """Binary cross-entropy plus 1 - IoU, each over the whole image, summed over the supervised maps.
 
     Takes (B, maps, H, W) logits and a (B, 1, H, W) target in 0..1. One pixel is added to the intersection and the
     union, so that an empty prediction of an empty mask costs nothing.
+
+    Args:
+        boundary_weight: a pixel counts 1 + this times its difference from the target's mean around it, as in F3Net
+            (Wei et al., 2020). That stresses outlines and small polyps. The paper has 0.
     """
 
+    def __init__(self, boundary_weight: float = 0.0) -> None:
+        super().__init__()
+        if not isinstance(boundary_weight, int | float) or not boundary_weight >= 0:
+            raise InputError(f"boundary_weight must be a number of at least 0, got {boundary_weight!r}")
+        self.boundary_weight = boundary_weight
+
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        logits = logits.float()
-        entropy = F.binary_cross_entropy_with_logits(logits, target.expand_as(logits)) * logits.shape[1]
-        probabilities = logits.sigmoid()
-        intersection = (probabilities * target).sum((2, 3))
-        union = probabilities.sum((2, 3)) + target.sum((2, 3)) - intersection
+        logits, weights = logits.float(), self._weights(target) if self.boundary_weight else None
+        entropy = F.binary_cross_entropy_with_logits(logits, target.expand_as(logits), weights) * logits.shape[1]
+        marked, polyp = (part if weights is None else part * weights for part in (logits.sigmoid(), target))
+        intersection = (marked * target).sum((2, 3))
+        union = marked.sum((2, 3)) + polyp.sum((2, 3)) - intersection
         return entropy + (1 - (intersection + 1) / (union + 1)).sum(1).mean()
+
+    def _weights(self, target: Tensor) -> Tensor:
+        """With a mean of 1 in each image."""
+        nearby = F.avg_pool2d(target, (WINDOW, 1), 1, (WINDOW // 2, 0))
+        nearby = F.avg_pool2d(nearby, (1, WINDOW), 1, (0, WINDOW // 2))
+        weights = 1 + self.boundary_weight * (nearby - target).abs()
+        return weights / weights.mean((2, 3), keepdim=True)

@@ -6,6 +6,9 @@ from typing import Any
 
 from paan_monai.errors import InputError, PaanError
 
+# What a run or a study was made with if its record does not name these settings.
+UNSTATED = {"boundary_weight": 0, "small_polyp_repeats": 0}
+
 
 def flag_or_path(value: Any) -> bool | Path:
     """``--option false`` arrives as text, which Python would take for true."""
@@ -46,5 +49,6 @@ def users_error(error: BaseException | None) -> PaanError | OSError | None:
 
 def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any], free: Collection[str] = ()) -> str:
     """The settings that differ, other than the ``free`` ones. Empty if there are none."""
-    changed = (name for name in {**before, **now} if name not in free and before.get(name) != now.get(name))
+    before, now = ({**UNSTATED, **settings} for settings in (before, now))
+    changed = (name for name in before | now if name not in free and before.get(name) != now.get(name))
     return "; ".join(f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in changed)

@@ -27,6 +27,7 @@ from paan_monai.workflow.options import at_least, folders, required
 logger = logging.getLogger(__name__)
 Items = list[dict[str, str]]
 CACHE_SHARE = 0.3  # of the memory that is free
+SMALL_POLYP = 0.02  # of the field of view
 
 
 def training_items(
@@ -85,30 +86,32 @@ class PreparedFrames(CacheDataset):
 
 
 class FullBatchSampler(DistributedSampler):
-    """Each frame once an epoch, and a few twice so that every process's batches are full.
+    """Each frame once an epoch, those with a small polyp ``repeats`` times more, and a few to fill every batch.
 
     The order follows from the seed and the epoch alone, so a resumed run draws what an unbroken one does.
     """
 
-    def __init__(self, dataset: PreparedFrames, batch_size: int, seed: int) -> None:
+    def __init__(self, dataset: PreparedFrames, batch_size: int, seed: int, repeats: int = 0) -> None:
         rank, count = rank_and_count()
         super().__init__(dataset, count, rank, seed=seed)
-        self.frames = len(dataset)
-        self.num_samples = math.ceil(self.frames / (count * batch_size)) * batch_size
+        self.frames = list(range(len(dataset)))
+        if repeats:
+            shares = [float(dataset[index][3].float().mean()) / 255 for index in self.frames]
+            self.frames += [index for index, share in enumerate(shares) if 0 < share < SMALL_POLYP] * repeats
+        self.num_samples = math.ceil(len(self.frames) / (count * batch_size)) * batch_size
 
     def __iter__(self) -> Iterator[int]:
         order = np.random.default_rng([self.seed, self.epoch]).permutation(self.frames)
         yield from np.resize(order, self.num_samples * self.num_replicas)[self.rank :: self.num_replicas].tolist()
 
 
-def training_loader(dataset: PreparedFrames, batch_size: int, seed: int) -> DataLoader:
+def training_loader(dataset: PreparedFrames, batch_size: int, seed: int, small_polyp_repeats: int = 0) -> DataLoader:
     """(B, 4, size, size) uint8 batches. Its own generator keeps it from drawing on the augmentation's numbers."""
     at_least(1, whole=True, batch_size=batch_size)
-    at_least(0, whole=True, seed=seed)
+    at_least(0, whole=True, seed=seed, small_polyp_repeats=small_polyp_repeats)
     batch_size = min(batch_size, max(2, len(dataset)))
-    return DataLoader(
-        dataset, batch_size, sampler=FullBatchSampler(dataset, batch_size, seed), generator=torch.Generator()
-    )
+    sampler = FullBatchSampler(dataset, batch_size, seed, small_polyp_repeats)
+    return DataLoader(dataset, batch_size, sampler=sampler, generator=torch.Generator())
 
 
 def image_and_label(batch: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:

@@ -92,7 +92,7 @@ def test_the_gate(dice, alarms, accepted, reason):
 
 def test_a_failed_round_is_recorded_with_its_cause_and_changes_nothing(samples, tmp_path):
     write_mask(samples[3].mask, np.ones((40, 40), bool))
-    with pytest.raises(InputError, match=r"3\.png: the mask's size"):
+    with pytest.raises(InputError, match=r"3\.png is 40x40"):
         fine_tune(tmp_path, samples, "fast", "cpu", {})
     record = Record.read(tmp_path)
     assert (record.rounds[0].outcome, record.hold_out, record.served("fast")) == ("failed", [], "fast")

@@ -89,6 +89,17 @@ def test_an_earlier_run_is_kept_unless_it_is_continued(synthetic_data, tiny_reci
     assert find_model(folder).settings == find_model(tiny_model).settings
 
 
+def test_a_run_of_release_0_1_is_continued(synthetic_data, tiny_recipe, tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "run")
+    saved = checkpoint(folder)
+    del saved["config"]["boundary_weight"], saved["config"]["small_polyp_repeats"]
+    torch.save(saved, folder / "checkpoint" / "last.pt")
+    with pytest.raises(InputError, match="boundary_weight was 0 and is now 5"):
+        train(synthetic_data, folder, epochs=21, resume=True, boundary_weight=5, **tiny_recipe)
+    train(synthetic_data, folder, epochs=21, resume=True, **tiny_recipe)
+    assert checkpoint(folder)["epoch"] == 21
+
+
 def test_a_full_disk_and_a_lost_loss_leave_the_checkpoint(
     synthetic_data, tiny_recipe, tiny_model, tmp_path, monkeypatch
 ):
@@ -136,7 +147,10 @@ def test_tiny_sets_and_a_last_batch_of_one_train(tmp_path, tiny_recipe, count, b
         ({"epoch": 1}, "Did you mean 'epochs'"),
         ({"epochs": 0}, "epochs must be"),
         ({"batch_size": 0}, "batch_size must be"),
-        ({"device": "gpu"}, "no device gpu"),
+        ({"device": "gpu"}, "Unknown device"),
+        ({"device": "cuda:99"}, "no device cuda:99"),
+        ({"boundary_weight": -1}, "boundary_weight must be"),
+        ({"small_polyp_repeats": 0.5}, "small_polyp_repeats must be"),
         ({"esa": "maybe"}, "esa must be"),
         ({"schedule": "step"}, "schedule must be"),
         ({"pretrained": "$missing.pth"}, "--pretrained false"),

@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 import timm
 import torch
 from fvcore.nn import FlopCountAnalysis
 from safetensors.torch import save_file
+from scipy.ndimage import uniform_filter
+from scipy.special import expit
 from torch.nn import functional as F
 
 from paan_monai.errors import InputError
@@ -78,6 +81,17 @@ def test_the_loss_by_hand():
     one_map = 0.693147 + 1 - (1 + 1) / (3 + 1)
     assert float(BceIouLoss()(torch.zeros(1, 4, 2, 2), target)) == pytest.approx(4 * one_map, abs=1e-5)
     assert float(BceIouLoss()(torch.full((1, 1, 2, 2), -30.0), target * 0)) == pytest.approx(0, abs=1e-6)
+
+
+def test_the_boundary_weighted_loss_matches_its_formula():
+    logits, target = np.random.default_rng(0).normal(size=(48, 48)), np.zeros((48, 48))
+    target[5:30, 20:44] = 1
+    weights = 1 + 5 * np.abs(uniform_filter(target, 31, mode="constant") - target)
+    weights, marked = weights / weights.mean(), expit(logits)
+    entropy = -(weights * np.log(np.where(target, marked, 1 - marked))).mean()
+    iou = ((weights * marked * target).sum() + 1) / ((weights * (marked + target - marked * target)).sum() + 1)
+    found = BceIouLoss(5)(*(torch.tensor(array).float()[None, None] for array in (logits, target)))
+    assert float(found) == pytest.approx(entropy + 1 - iou, abs=1e-5)
 
 
 def test_the_papers_backbone_loads_from_a_file(tmp_path):

@@ -59,6 +59,15 @@ def test_budgets_are_not_mixed(tree, tmp_path, worker, change, named):
     assert (tmp_path / "study.json").read_bytes() == record
 
 
+def test_a_study_of_release_0_1_is_continued(tree, tmp_path, worker):
+    worker(LEAVE_MODEL)
+    one_run(tree, tmp_path)
+    record = read_record(tmp_path)
+    del record["budget"]["boundary_weight"], record["budget"]["small_polyp_repeats"]
+    write_json(tmp_path / "study.json", {"format_version": 1, **record})
+    assert one_run(tree, tmp_path) == []
+
+
 def test_files_may_move_but_not_change(tree, tmp_path, worker):
     worker(LEAVE_MODEL)
     root, weights, moved = tmp_path / "study", tmp_path / "first.pth", shutil.copytree(tree, tmp_path / "moved")

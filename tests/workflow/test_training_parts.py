@@ -55,6 +55,14 @@ def test_an_epoch_has_every_frame_and_only_full_batches():
     assert [len(batch) for batch in batches] == [4, 4, 4] and set(torch.cat(batches).tolist()) == set(range(9))
 
 
+def test_only_frames_with_a_small_polyp_are_repeated():
+    frames = torch.zeros(4, 4, 20, 20, dtype=torch.uint8)
+    for number, side in enumerate((0, 2, 3, 20)):  # none, 1%, 2.25% and all of the frame
+        frames[number, 0], frames[number, 3, :side, :side] = number, 255
+    drawn = torch.cat(list(training_data.training_loader(list(frames), 2, seed=0, small_polyp_repeats=2)))
+    assert drawn[:, 0, 0, 0].bincount().tolist() == [1, 3, 1, 1]
+
+
 def test_rates_fall_towards_the_input():
     network = PAAN(backbone="test_vit", width=16, input_size=64)
     groups = build_optimizer(network, 1.0, 0.1, 0.5, 0.05).param_groups
