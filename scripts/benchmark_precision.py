@@ -1,6 +1,9 @@
 """Measure the Dice that the default precision costs, against float32. Use training or validation data, no test set.
 
 python scripts/benchmark_precision.py DATA... [--device cuda]
+
+One polyp that lies at the confidence floor moves the mean of 100 frames by 0.01, either way. So each frame is also
+turned and mirrored, and the limit applies to the mean of all eight orientations.
 """
 
 import argparse
@@ -12,16 +15,27 @@ import numpy as np
 from paan_monai import Segmenter
 from paan_monai.data.layouts import find_data
 from paan_monai.data.samples import Sample
-from paan_monai.metrics.scores import Summary, summarise
-from paan_monai.runtime.scoring import score_samples
+from paan_monai.imaging.frames import read_frame
+from paan_monai.imaging.masks import read_mask
+from paan_monai.metrics.scores import score_image
+from paan_monai.reports.tables import Table, to_text
 
 ALLOWED_COST = 0.003
 
 
-def score(segmenter: Segmenter, samples: list[Sample]) -> tuple[Summary, np.ndarray]:
-    """The scores under the ``fixed`` protocol, and for each frame whether anything is marked."""
-    scores = score_samples(segmenter, samples)
-    return summarise(scores), np.array([image.marked_share > 0 for image in scores])
+def orientations(array: np.ndarray) -> list[np.ndarray]:
+    """The eight of them, the first being the array as it is."""
+    return [np.rot90(side, turn) for side in (array, array[::-1]) for turn in range(4)]
+
+
+def dices(segmenter: Segmenter, samples: list[Sample]) -> np.ndarray:
+    """(frames with a polyp, 8): Dice under the ``fixed`` protocol."""
+    rows = []
+    for sample in samples:
+        if sample.mask and (truth := read_mask(sample.mask)).any():
+            results = zip(segmenter.stream(orientations(read_frame(sample.image))), orientations(truth), strict=True)
+            rows.append([score_image(result.mask, turned).dice for result, turned in results])
+    return np.array(rows)
 
 
 def main() -> int:
@@ -33,21 +47,20 @@ def main() -> int:
     args = parser.parse_args()
 
     sets = {folder.name: find_data(folder).training for folder in args.data}
-    costs = []
-    print(f"{'model':12}{'data':16}{'frames':>7}{'precision':>11}{'float32':>9}{'reduced':>9}{'cost':>9}{'flips':>7}")
+    header = ["model", "data", "precision", "frames", "float32 Dice", "cost as stored", "cost in 8 orientations"]
+    table = Table(title="", header=header, labels=3, digits=dict.fromkeys(header, 4))
+    table.notes, costs = [f"The largest cost allowed is {ALLOWED_COST}."], []
     for model in args.models:
         full, reduced = (Segmenter(model, device=args.device, precision=name) for name in ("float32", "auto"))
         for name, samples in sets.items():
             chosen = [samples[i] for i in np.linspace(0, len(samples) - 1, min(args.frames, len(samples)), dtype=int)]
-            (exact, exact_marks), (rounded, marks) = score(full, chosen), score(reduced, chosen)
-            if exact.dice is None or rounded.dice is None:
+            if not len(exact := dices(full, chosen)):
                 parser.error(f"{name} has no polyp")
-            costs.append(exact.dice - rounded.dice)
-            print(
-                f"{Path(model).name:12}{name:16}{len(chosen):7}{reduced.precision:>11}{exact.dice:9.4f}"
-                f"{rounded.dice:9.4f}{costs[-1]:9.4f}{(marks != exact_marks).sum():7}"
-            )
-    print(f"Flips are frames that only one precision marks. The largest cost allowed is {ALLOWED_COST}.")
+            cost = exact - dices(reduced, chosen)
+            costs.append(cost.mean())
+            figures = [len(exact), exact.mean(), cost[:, 0].mean(), cost.mean()]
+            table.rows.append([Path(model).name, name, reduced.precision, *figures])
+    print(to_text(table))
     return int(max(costs) > ALLOWED_COST)
 
 
