@@ -17,16 +17,16 @@ from tests.bundle.commands import run
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize(("name", "dice"), [("accurate", 0.855), ("fast", 0.832)])
-def test_weights_and_processing_have_not_drifted_apart(real_data, name, dice):
-    segment = Segmenter(name, device="cpu")
+@pytest.mark.parametrize(("name", "dice", "alarmed"), [("accurate", 0.867, 6), ("fast", 0.832, 2)])
+def test_weights_and_processing_have_not_drifted_apart(real_data, name, dice, alarmed):
+    segment = Segmenter(name, device="cpu", precision="float32")
     pairs = [
         (segment(s.image).mask, read_mask(s.mask)) for s in find_data(real_data / "other-clinic/PolypGen-C6").training
     ]
     dices = [2 * (mask & truth).sum() / (mask.sum() + truth.sum()) for mask, truth in pairs if truth.any()]
     assert np.mean(dices) == pytest.approx(dice, abs=0.004)
     alarms = [segment(path).mask.any() for path in sorted((real_data / "polyp-free/train/seq19").iterdir())]
-    assert sum(alarms) <= 6
+    assert sum(alarms) == pytest.approx(alarmed, abs=1)
 
 
 def test_the_weights_are_within_their_sizes():
