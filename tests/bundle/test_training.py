@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -55,7 +56,9 @@ def test_a_killed_run_ends_as_an_unbroken_one(synthetic_data, tiny_recipe, tmp_p
     run(paan_train(synthetic_data, tmp_path / "whole", **options))
 
     def interrupt(ready, how):
-        process = subprocess.Popen(paan_train(synthetic_data, broken, **options), stderr=subprocess.PIPE, text=True)
+        listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+        command = paan_train(synthetic_data, broken, **options)
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listening)
         while process.poll() is None and not ready():
             time.sleep(0.001)
         process.send_signal(how)
