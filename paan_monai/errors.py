@@ -1,6 +1,8 @@
 """The errors that users are meant to read."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 
 class PaanError(Exception):
@@ -20,3 +22,11 @@ def refuse(problems: Sequence[str], advice: str) -> None:
     """Raise one error that lists the problems, if there are any."""
     if problems:
         raise InputError("\n".join([*shortened(problems), advice]))
+
+
+def at_least(least: float, *, whole: bool = False, **options: Any) -> None:
+    """Refuse any of ``options`` that is not a finite number from ``least`` up."""
+    for name, value in options.items():
+        number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+        if not (number and least <= value < math.inf):
+            raise InputError(f"{name} must be a {'whole ' * whole}number of at least {least}, got {value!r}")

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a benchmark tree, or a datalist")
     add("-o", "--output", type=Path, default=Path("runs/paan"), metavar="RUN", help="default: %(default)s")
-    add("--model", choices=RECIPES, default="accurate", help="the recipe; default: %(default)s")
+    add("--model", choices=RECIPES, help="the recipe; default: accurate, or that of the model being fine-tuned")
     add("--finetune", nargs="?", const=True, metavar="RUN", help="start from the shipped weights, or from a run's")
     add_overrides(parser, ["train"], taken={"output_dir", "finetune"})
 
@@ -20,7 +20,6 @@ def run(args: argparse.Namespace) -> int:
     from paan_monai.workflow.launch import train
 
     show_log()
-    base = args.model if args.finetune is True else args.finetune
-    recipe = "fast" if base == "fast" else args.model
-    train(args.data, args.output, model=recipe, finetune=base, **read_overrides(args))
+    base = (args.model or "accurate") if args.finetune is True else args.finetune
+    train(args.data, args.output, model=args.model, finetune=base, **read_overrides(args))
     return 0

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from paan_monai.errors import InputError
+from paan_monai.errors import at_least
 
 WINDOW = 31  # pixels
 
@@ -21,8 +21,7 @@ class BceIouLoss(nn.Module):
 
     def __init__(self, boundary_weight: float = 0.0) -> None:
         super().__init__()
-        if not isinstance(boundary_weight, int | float) or not boundary_weight >= 0:
-            raise InputError(f"boundary_weight must be a number of at least 0, got {boundary_weight!r}")
+        at_least(0, boundary_weight=boundary_weight)
         self.boundary_weight = boundary_weight
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:

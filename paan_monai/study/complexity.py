@@ -8,6 +8,7 @@ import torch
 
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.devices import choose_device
+from paan_monai.errors import at_least
 from paan_monai.networks import build_network
 from paan_monai.reports.tables import Table
 from paan_monai.runtime.segmenter import Segmenter
@@ -16,7 +17,6 @@ from paan_monai.study.cost import WHOLE, measure, median_seconds
 from paan_monai.study.grid import PAAN, VARIANTS
 from paan_monai.study.published import COMPLEXITY
 from paan_monai.workflow.configs import recipe_settings
-from paan_monai.workflow.options import at_least
 
 FRAME = (1024, 1280)
 _DIGITS = {"Parameters (M)": 2, "MACs (G)": 2, "PyTorch (ms)": 1, "Segmenter (ms)": 1}

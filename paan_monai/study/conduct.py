@@ -7,14 +7,14 @@ from typing import Any
 
 from paan_monai.data.layouts import find_data
 from paan_monai.data.samples import Data
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, at_least
 from paan_monai.locks import claim
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.study.budget import RECORD, Budget, describe_budget, read_record, require_same, write_record
 from paan_monai.study.figure import keep_examples
 from paan_monai.study.grid import VARIANTS, plan_runs
 from paan_monai.study.processes import run_all
-from paan_monai.workflow.options import at_least, folders
+from paan_monai.workflow.options import folders
 
 logger = logging.getLogger(__name__)
 _LOCK = ".lock"

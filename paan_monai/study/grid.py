@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, at_least
 from paan_monai.reports.results import SCORES
-from paan_monai.workflow.options import at_least
 
 
 class Variant(NamedTuple):

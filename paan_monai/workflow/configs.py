@@ -6,6 +6,7 @@ from typing import Any
 
 from paan_monai.errors import InputError
 from paan_monai.locations import bundle_root
+from paan_monai.segmentation.settings import ModelSettings
 
 RECIPES = {"accurate": ["train"], "fast": ["train", "fast"], "paper": ["train", "paper"]}
 
@@ -21,10 +22,14 @@ def read_configs(*names: str) -> dict[str, Any]:
 
 def recipe_configs(recipe: str) -> list[str]:
     if recipe not in RECIPES:
-        raise InputError(
-            f"model must be one of {', '.join(RECIPES)}, got {recipe!r}. To start from a run, use finetune."
-        )
+        raise InputError(f"the recipe must be one of {', '.join(RECIPES)}, got {recipe!r}")
     return RECIPES[recipe]
+
+
+def recipe_of(settings: ModelSettings) -> str:
+    """The recipe that is made for a model's backbone, and ``accurate`` if none is."""
+    backbone = settings.network.get("backbone")
+    return next((name for name in RECIPES if recipe_settings(name)["backbone"] == backbone), "accurate")
 
 
 def recipe_settings(recipe: str) -> dict[str, Any]:

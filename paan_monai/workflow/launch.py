@@ -9,17 +9,29 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from paan_monai.errors import InputError
-from paan_monai.workflow.configs import config_file, recipe_configs
+from paan_monai.workflow.configs import config_file, recipe_configs, recipe_of
 from paan_monai.workflow.hardware import choose_device, under_torchrun
 from paan_monai.workflow.options import users_error
+from paan_monai.workflow.start import optional_model
 
 Location = str | Path
 
 
 def train(
-    data: Location, output_dir: Location, *, model: str = "accurate", finetune: Location | None = None, **overrides: Any
+    data: Location,
+    output_dir: Location,
+    *,
+    model: str | None = None,
+    finetune: Location | None = None,
+    **overrides: Any,
 ) -> None:
-    """Train by the recipe ``model``. With ``finetune``, a model's name or path, start from its weights and settings."""
+    """Train by the recipe ``model``. With ``finetune``, a model's name or path, start from its weights and settings.
+
+    The recipe is by default the one for that model's backbone, and without ``finetune`` it is ``accurate``.
+    """
+    if model is None:
+        base = optional_model(finetune, overrides.get("bundle_root"))
+        model = recipe_of(base.settings) if base else "accurate"
     tuning = {"finetune": finetune} if finetune else {}
     configs = [*recipe_configs(model), *tuning, *["multi_gpu_train"] * under_torchrun()]
     run_configs(configs, dataset_dir=Path(data), output_dir=Path(output_dir), **tuning, **overrides)

@@ -8,8 +8,7 @@ import torch
 from ignite.engine import Engine, Events
 from torch import nn
 
-from paan_monai.errors import InputError
-from paan_monai.workflow.options import at_least
+from paan_monai.errors import InputError, at_least
 
 WARM_UP = 0.05  # of all steps
 

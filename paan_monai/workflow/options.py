@@ -33,13 +33,6 @@ def required(name: str, value: Any) -> Path:
     return Path(str(value))
 
 
-def at_least(least: float, *, whole: bool = False, **options: Any) -> None:
-    """Refuse any of ``options`` that is not a number from ``least`` up."""
-    for name, value in options.items():
-        if isinstance(value, bool) or not isinstance(value, int if whole else int | float) or not value >= least:
-            raise InputError(f"{name} must be a {'whole ' * whole}number of at least {least}, got {value!r}")
-
-
 def users_error(error: BaseException | None) -> PaanError | OSError | None:
     """The error meant for the user behind ``error``, if any. MONAI wraps whatever its components raise."""
     while error is not None and not isinstance(error, PaanError | OSError):

@@ -14,7 +14,7 @@ from paan_monai.workflow.hardware import place
 from paan_monai.workflow.options import flag, flag_or_path
 
 
-def optional_model(name: Any, bundle_root: str) -> Model | None:
+def optional_model(name: Any, bundle_root: str | None) -> Model | None:
     """The model that an option names, if any. ``true`` is the bundle's default model."""
     if (parsed := flag_or_path(name)) is False:
         return None

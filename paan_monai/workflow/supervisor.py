@@ -11,10 +11,9 @@ from ignite.engine import Engine, Events
 from monai.engines import Evaluator
 from torch import nn
 
-from paan_monai.errors import InputError, PaanError
+from paan_monai.errors import InputError, PaanError, at_least
 from paan_monai.networks.weights import compact
 from paan_monai.segmentation.settings import ModelSettings
-from paan_monai.workflow.options import at_least
 from paan_monai.workflow.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)

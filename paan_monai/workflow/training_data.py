@@ -17,12 +17,12 @@ from paan_monai.data.check import quick_check
 from paan_monai.data.layouts import find_data, find_validation
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import fingerprint, split_data
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, at_least
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import check_same_size, read_mask
 from paan_monai.segmentation.prepare import prepare_frame, prepare_mask
 from paan_monai.workflow.hardware import free_memory, rank_and_count
-from paan_monai.workflow.options import at_least, folders, required
+from paan_monai.workflow.options import folders, required
 
 logger = logging.getLogger(__name__)
 Items = list[dict[str, str]]

@@ -99,6 +99,13 @@ def test_a_failed_round_is_recorded_with_its_cause_and_changes_nothing(samples, 
     assert "3.png" in record.rounds[0].reason
 
 
+@pytest.mark.parametrize("rate", [float("nan"), float("inf"), "fast"])
+def test_an_option_that_is_no_number_is_refused_before_a_round_begins(samples, tmp_path, rate):
+    with pytest.raises(InputError, match="learning_rate must be a number"):
+        fine_tune(tmp_path, samples, "fast", "cpu", {"learning_rate": rate})
+    assert not (tmp_path / "fine-tuning").exists()
+
+
 def test_each_starting_model_has_its_own_line_of_rounds(tmp_path):
     record = Record.read(tmp_path)
     for base, outcome in [("fast", "accepted"), ("accurate", "accepted"), ("fast", "rejected")]:

@@ -137,6 +137,14 @@ def test_training_stops_when_nothing_improves(synthetic_data, tiny_recipe, tiny_
         assert torch.equal(tuned, base)
 
 
+@pytest.mark.parametrize(("options", "backbone_rate"), [([], 0.5), (["--model", "accurate"], 0.03)])
+def test_fine_tuning_follows_the_recipe_of_the_models_backbone(tmp_path, options, backbone_rate):
+    weights, data = find_model("fast").weights, write_synthetic(tmp_path / "data", 2)
+    arguments = ["train", data, "-o", tmp_path / "run", "--finetune", weights, "--epochs", 1, *options]
+    assert main(list(map(str, arguments))) == 0
+    assert json.loads((tmp_path / "run" / "config.json").read_text())["backbone_rate"] == backbone_rate
+
+
 @pytest.mark.parametrize(("count", "batch_size"), [(1, 8), (3, 32), (9, 8)])
 def test_tiny_sets_and_a_last_batch_of_one_train(tmp_path, tiny_recipe, count, batch_size):
     options = {**tiny_recipe, "batch_size": batch_size, "val_fraction": 0.1 if count == 3 else 0}

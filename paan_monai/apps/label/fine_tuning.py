@@ -13,7 +13,7 @@ from paan_monai.data.groups import find_groups
 from paan_monai.data.inspection import inspect
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import split
-from paan_monai.errors import InputError, refuse
+from paan_monai.errors import InputError, at_least, refuse
 from paan_monai.locks import claim
 from paan_monai.metrics.scores import Summary, summarise
 from paan_monai.runtime.scoring import score_samples
@@ -32,6 +32,7 @@ def check_label_count(count: int) -> None:
 
 def fine_tune(studies: Path, samples: Sequence[Sample], base: str, device: str, options: Mapping[str, Any]) -> Round:
     """Fine-tune the served model on the labelled frames, and add the outcome to the record, a failure included."""
+    at_least(0, **options)  # the record holds them, and JSON has no NaN
     with claim(studies / FOLDER / ".lock", f"{studies} is being trained on by another process. Wait for it to end."):
         record = Record.read(studies)
         entry = Round(base=base, outcome="failed", reason="", options=dict(options))

@@ -4,15 +4,14 @@ from typing import Any
 
 from paan_monai.runtime.zoo.origin import Origin
 from paan_monai.segmentation.settings import ModelSettings
-from paan_monai.workflow.configs import RECIPES, config_file, read_configs
+from paan_monai.workflow.configs import RECIPES, config_file, read_configs, recipe_of
 
 
 def bundle_configs(settings: ModelSettings, origin: Origin) -> dict[str, dict[str, Any]]:
     """Each JSON config by its name. Training follows the model's recipe, and inference takes ``models/model.pt``."""
     configs = {path.stem: read_configs(path.stem) for path in config_file("train").parent.glob("*.json")}
-    overlays = [configs.pop(name) for names in RECIPES.values() for name in names[1:]]
-    recipes = {overlay["backbone"]: overlay for overlay in overlays}
-    recipe = recipes.get(settings.network.get("backbone"), {}) | origin.recipe | settings.network
+    overlays = {name: configs.pop(name) for names in RECIPES.values() for name in names[1:]}
+    recipe = overlays.get(recipe_of(settings), {}) | origin.recipe | settings.network
     configs["train"] |= {name: value for name, value in recipe.items() if name in configs["train"]}
     configs["train"]["input_size"] = settings.input_size
     configs["inference"]["model"] = "$@bundle_root + '/models/model.pt'"
