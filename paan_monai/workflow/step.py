@@ -1,5 +1,6 @@
 """One training step, as the ``iteration_update`` of MONAI's trainer."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from ignite.engine import Engine
 from torch import Tensor, nn
 
 from paan_monai.workflow.augmentation.recipes import find_augmentation
+from paan_monai.workflow.depthwise import DepthwiseInFloat32
 from paan_monai.workflow.hardware import MixedPrecisionInferer, rank_and_count
 from paan_monai.workflow.options import flag
 from paan_monai.workflow.recording import Recorded
@@ -47,6 +49,7 @@ class TrainingStep:
         self.augment, self.input_size, self.seed = find_augmentation(augmentation), input_size, seed
         recordable = flag("cuda_graph", cuda_graph) and device.type == "cuda" and not dist.is_initialized()
         self._run = Recorded(self._update) if recordable else self._update
+        self._kernels = DepthwiseInFloat32 if device.type == "cpu" else nullcontext
         self._epoch = 0
         self.network.train()
 
@@ -59,7 +62,9 @@ class TrainingStep:
 
     def _update(self, batch: Tensor) -> Tensor:
         batch = self.augment(batch / 255, self.input_size)
-        loss = self.loss(self.inferer(batch[:, :3], self.network), batch[:, 3:])
+        with self._kernels():
+            logits = self.inferer(batch[:, :3], self.network)
+        loss = self.loss(logits, batch[:, 3:])
         self.optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), LARGEST_GRADIENT, foreach=True)

@@ -8,6 +8,7 @@ from paan_monai.workflow import training_data
 from paan_monai.workflow.augmentation import geometry
 from paan_monai.workflow.augmentation.pasting import paste_polyps
 from paan_monai.workflow.augmentation.recipes import paper, strong
+from paan_monai.workflow.depthwise import DepthwiseInFloat32
 from paan_monai.workflow.optimisation import build_optimizer
 from paan_monai.workflow.validation import FLOORS, count_at_floors, judge
 
@@ -81,3 +82,18 @@ def test_the_floor_parts_polyps_from_alarms_given_enough_frames(polyp_free, fitt
     found = judge([polyp] + [alarm] * polyp_free, floors)
     assert (found["val_dice"], found["val_alarms"]) == (1, 0 if fitted else 1)
     assert 0.9 < found["confidence_floor"] < 0.9999 if fitted else found["confidence_floor"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "groups", "exact"), [(5, 1, 8, True), (3, 2, 8, True), (3, 1, 8, False), (5, 2, 1, False)]
+)
+def test_only_the_slow_depthwise_convolutions_leave_bfloat16(kernel, stride, groups, exact, monkeypatch):
+    monkeypatch.setattr("paan_monai.workflow.depthwise.PIECE", 1)
+    torch.manual_seed(0)
+    layer, features = torch.nn.Conv2d(8, 8, kernel, stride, groups=groups), torch.randn(2, 8, 16, 16).bfloat16()
+    expected = torch.autograd.grad(layer(features.float()).sum(), layer.weight)[0]
+    with torch.autocast("cpu", torch.bfloat16), DepthwiseInFloat32():
+        result = layer(features)
+    gradient = torch.autograd.grad(result.sum(), layer.weight)[0]
+    assert result.dtype == torch.bfloat16
+    assert torch.allclose(gradient, expected, atol=1e-4) == exact
