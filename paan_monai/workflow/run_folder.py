@@ -36,8 +36,11 @@ class RunFolder:
         self._held = ExitStack()
         wait_for_processes()
 
-    def open(self, config: dict[str, Any]) -> dict[str, Any] | None:
-        """Claim the folder and record ``config``. Returns the checkpoint to continue from, if any."""
+    def open(self, config: dict[str, Any], settings: ModelSettings) -> dict[str, Any] | None:
+        """Claim the folder and record ``config``. Returns the checkpoint to continue from, if any.
+
+        The record names the network of ``settings``, which in fine-tuning is not the one of ``config``.
+        """
         config = {"run_format_version": FORMAT_VERSION, **json.loads(json.dumps(config, default=str))}
         saved = self._read_checkpoint(config) if self.resuming else None
         self.config, record = config, self.path / "config.json"
@@ -48,7 +51,7 @@ class RunFolder:
             self._held.enter_context(claim(self.checkpoint.with_name("lock"), refusal))
             for partial in (*self.path.glob(".partial-*"), *self.checkpoint.parent.glob(".partial-*")):
                 partial.unlink()
-            write_json(record, config)
+            write_json(record, {**config, **settings.network, "input_size": settings.input_size})
         return saved
 
     def close(self) -> None:

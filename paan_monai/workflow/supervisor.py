@@ -60,7 +60,7 @@ class Supervisor:
         """Run ``trainer`` from where the folder's checkpoint left off, or else from the start."""
         at_least(1, whole=True, epochs=trainer.state.max_epochs)
         try:
-            if saved := self.folder.open(self.config):
+            if saved := self.folder.open(self.config, self.settings):
                 self._restore(trainer, saved)
             if trainer.state.epoch < (trainer.state.max_epochs or 0) and not self._exhausted():
                 trainer.run()

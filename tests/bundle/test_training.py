@@ -142,7 +142,9 @@ def test_fine_tuning_follows_the_recipe_of_the_models_backbone(tmp_path, options
     weights, data = find_model("fast").weights, write_synthetic(tmp_path / "data", 2)
     arguments = ["train", data, "-o", tmp_path / "run", "--finetune", weights, "--epochs", 1, *options]
     assert main(list(map(str, arguments))) == 0
-    assert json.loads((tmp_path / "run" / "config.json").read_text())["backbone_rate"] == backbone_rate
+    config = json.loads((tmp_path / "run" / "config.json").read_text())
+    assert config["backbone_rate"] == backbone_rate
+    assert config["backbone"].startswith("mobilenetv3") and config["input_size"] == 256
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(1, 8), (3, 32), (9, 8)])
