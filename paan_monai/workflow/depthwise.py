@@ -18,7 +18,8 @@ class DepthwiseInFloat32(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         match args:
             case (features, kernel, _, (stride, _), _, _, groups) if func is torch.conv2d:
-                if groups == len(kernel) > 1 and (stride > 1 or kernel.shape[-1] > 3):
+                slow = groups == len(kernel) > 1 and (stride > 1 or kernel.shape[-1] > 3)
+                if slow and torch.is_autocast_enabled("cpu"):
                     pieces = features.split(max(1, PIECE // features.shape[1:].numel()))
                     with torch.autocast("cpu", enabled=False):
                         return torch.cat([func(piece.float(), *args[1:]).to(piece.dtype) for piece in pieces])
