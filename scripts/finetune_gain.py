@@ -1,4 +1,4 @@
-"""Fine-tune a model on half of a clinic's frames, and score the other half before and after, both ways round."""
+"""Fine-tune a model on a share of a clinic's frames, and score the rest before and after. Halves go both ways round."""
 
 import argparse
 from pathlib import Path
@@ -8,32 +8,44 @@ from paan_monai.cli.overrides import add_overrides, read_overrides
 from paan_monai.data.datalist import write_datalist
 from paan_monai.data.layouts import find_data
 from paan_monai.data.splits import split
-from paan_monai.metrics.scores import metric_columns
+from paan_monai.metrics.scores import metric_columns, summarise
 from paan_monai.reports.statistics import bootstrap
 from paan_monai.reports.tables import Table, to_text
 from paan_monai.runtime.scoring import score_samples
 from paan_monai.workflow.launch import train
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, metavar="DATA")
-parser.add_argument("-o", "--output", type=Path, default=Path("runs/finetune-gain"))
-parser.add_argument("--model", choices=["accurate", "fast"], default="fast", help="the recipe; default: %(default)s")
-parser.add_argument("--finetune", metavar="RUN", help="the model to start from; default: the recipe's shipped one")
+add = parser.add_argument
+add("data", type=Path, metavar="DATA")
+add("-o", "--output", type=Path, default=Path("runs/finetune-gain"))
+add("--finetune", default="accurate", metavar="MODEL", help="the model to start from; default: %(default)s")
+add("--share", type=float, default=0.5, help="of the frames, to tune on; default: %(default)s")
+add("--control", type=Path, metavar="DATA", help="tune on as many frames of this other clinic instead")
+add("--alarms-on", type=Path, nargs="+", default=[], metavar="DIR", help="polyp-free frames to count false alarms on")
 add_overrides(parser, ["train"], taken={"output_dir", "finetune"})
 args = parser.parse_args()
 
-base = args.finetune or args.model
-halves = split(find_data(args.data).training, 0.5)
-before, after = [], []
-for number, (own, other) in enumerate((halves, halves[::-1]), 1):
-    datalist, run = args.output / f"half-{number}.json", args.output / f"half-{number}"
-    write_datalist(datalist, training=own)
-    train(datalist, run, model=args.model, finetune=base, **read_overrides(args))
-    before += score_samples(Segmenter(base), other)
-    after += score_samples(Segmenter(run), other)
+frames = find_data(args.data).training
+polyp_free = find_data(args.data, args.alarms_on).training[len(frames) :]
+rest, own = split(frames, args.share)
+rounds = [(rest, own), (own, rest)] if args.share == 0.5 else [(own, rest)]
+before, after, notes = [], [], []
+for number, (tuning, scored) in enumerate(rounds, 1):
+    if args.control:
+        others = find_data(args.control).training
+        tuning = [others[index * len(others) // len(tuning)] for index in range(len(tuning))]
+    datalist, run = args.output / f"round-{number}.json", args.output / f"round-{number}"
+    write_datalist(datalist, training=tuning)
+    train(datalist, run, finetune=args.finetune, **read_overrides(args))
+    start, tuned = Segmenter(args.finetune), Segmenter(run)
+    before += score_samples(start, scored)
+    after += score_samples(tuned, scored)
+    notes.append(f"Tuned on {len(tuning)} frames and scored on {len(scored)}.")
+    if polyp_free:
+        alarms = [summarise(score_samples(model, polyp_free)).false_alarms for model in (start, tuned)]
+        notes.append(f"False alarms went from {alarms[0]} to {alarms[1]} on {len(polyp_free)} polyp-free frames.")
 
 first, second = (metric_columns(scores)["dice"] for scores in (before, after))
-dice = bootstrap({"Before": first, "After": second, "Gain": second - first})
-notes = [f"Dice on {len(first)} frames with polyps, in halves of {len(halves[0])} and {len(halves[1])} frames."]
+dice = bootstrap({"Dice before": first, "After": second, "Gain": second - first})
 notes.append("In brackets: 95% bootstrap intervals, which are too narrow where frames come from the same video.")
 print(to_text(Table(title="", header=list(dice), labels=0, rows=[list(dice.values())], notes=notes)))

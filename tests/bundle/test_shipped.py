@@ -11,7 +11,10 @@ from paan_monai import Segmenter
 from paan_monai.data.layouts import find_data
 from paan_monai.data.synthetic import write_synthetic
 from paan_monai.imaging.masks import read_mask
+from paan_monai.metrics.scores import summarise
+from paan_monai.runtime.scoring import score_samples
 from paan_monai.segmentation.settings import find_model
+from paan_monai.workflow.launch import train
 from tests.bundle.commands import run
 
 ROOT = Path(__file__).parents[2]
@@ -27,6 +30,13 @@ def test_weights_and_processing_have_not_drifted_apart(real_data, name, dice, al
     assert np.mean(dices) == pytest.approx(dice, abs=0.004)
     alarms = [segment(path).mask.any() for path in sorted((real_data / "polyp-free/train/seq19").iterdir())]
     assert sum(alarms) == pytest.approx(alarmed, abs=1)
+
+
+def test_fine_tuning_on_some_synthetic_frames_improves_the_others(tmp_path):
+    train(write_synthetic(tmp_path / "some", 8), tmp_path / "run", finetune="fast", epochs=6, val_fraction=0)
+    others = find_data(write_synthetic(tmp_path / "others", 16, seed=1)).training
+    before, after = (summarise(score_samples(Segmenter(model), others)).dice for model in ("fast", tmp_path / "run"))
+    assert after > max(0.9, before)
 
 
 def test_the_weights_are_within_their_sizes():
