@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from paan_monai.runtime.segmenter import Segmenter
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = ["Segmenter"]
 
 
