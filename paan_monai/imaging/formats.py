@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from PIL.Image import DecompressionBombError
+
 from paan_monai.errors import InputError, PaanError
+from paan_monai.imaging.limits import too_large
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 DICOM_SUFFIXES = (".dcm", ".dicom")
@@ -60,6 +63,8 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
         yield
     except PaanError:
         raise
+    except DecompressionBombError:
+        raise too_large(path) from None
     except MemoryError:
         raise InputError(f"{path}: there is not enough memory to decode it. Free some, or reduce the file.") from None
     except Exception as error:

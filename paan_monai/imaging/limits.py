@@ -11,8 +11,11 @@ def check_size(source: object, height: int, width: int, frames: int = 1) -> None
     if min(height, width, frames) < 1:
         raise InputError(f"{source}: holds no pixels ({frames} frames of {width}x{height}).")
     if height * width > MAX_PIXELS:
-        raise InputError(
-            f"{source}: {width}x{height} is over the limit of {MAX_PIXELS:,} pixels a frame. Reduce it first."
-        )
+        raise too_large(source, f"{width}x{height}")
     if frames > MAX_FRAMES:
         raise InputError(f"{source}: is over the limit of {MAX_FRAMES:,} frames. Cut it into shorter clips.")
+
+
+def too_large(source: object, size: str = "its size") -> InputError:
+    """The error for a frame of more than ``MAX_PIXELS``."""
+    return InputError(f"{source}: {size} is over the limit of {MAX_PIXELS:,} pixels a frame. Reduce it first.")

@@ -48,7 +48,7 @@ def open_source(path: Path, kind: str) -> Source:
 
 
 def open_picture(stream: IO[bytes], kind: str) -> Any:
-    """A Pillow image, not yet decoded. ``Image.open`` would load other plugins and apply a pixel limit of its own."""
+    """A Pillow image, not yet decoded. ``Image.open`` would load other plugins, and warn of large images."""
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
     return getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(stream)
 
