@@ -58,7 +58,7 @@ def make_video(path: Path, frames: list[np.ndarray], size: tuple[int, int], coun
     once = path.with_suffix(".once.mp4")
     with av.open(str(once), "w") as container:
         stream = container.add_stream("libx264", RATE, {"preset": "veryfast", "crf": "18"})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         for rgb in itertools.islice(itertools.cycle(frames), 2 * RATE):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(on_screen(rgb, *size), format="rgb24")))
         container.mux(stream.encode(None))

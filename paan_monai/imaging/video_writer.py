@@ -48,11 +48,12 @@ class VideoWriter:
         container = self._stack.enter_context(av.open(str(partial.absolute()), "w", "mp4", {"movflags": "faststart"}))
         options = {"preset": "superfast", "crf": "21", "bf": "0"}
         stream = container.add_stream("libx264", self._clip.rate.limit_denominator(1001), options)
-        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
-        stream.time_base = stream.codec_context.time_base = Fraction(1, _TICKS)
-        stream.codec_context.sample_aspect_ratio = self._clip.pixel_aspect
-        stream.codec_context.colorspace = _BT601
-        stream.codec_context.thread_type = "FRAME"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+        stream.time_base = codec.time_base = Fraction(1, _TICKS)
+        codec.sample_aspect_ratio = self._clip.pixel_aspect
+        codec.colorspace = _BT601
+        codec.thread_type = "FRAME"
         self._stream, self._shape = stream, (height, width)
 
     def _fitted(self, rgb: np.ndarray) -> np.ndarray:
@@ -60,7 +61,8 @@ class VideoWriter:
         if rgb.shape[:2] != self._shape:
             scale = min(self._shape[0] / rgb.shape[0], self._shape[1] / rgb.shape[1])
             rgb = cv2.resize(rgb, (max(round(rgb.shape[1] * scale), 1), max(round(rgb.shape[0] * scale), 1)))
-        rows, columns = self._stream.height - rgb.shape[0], self._stream.width - rgb.shape[1]
+        codec = self._stream.codec_context
+        rows, columns = codec.height - rgb.shape[0], codec.width - rgb.shape[1]
         if not rows and not columns:
             return rgb
         top, left = rows // 2, columns // 2

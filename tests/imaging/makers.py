@@ -46,15 +46,16 @@ def make_video(path, frames, codec="libx264", *, times=None, options=None, muxer
     """``times`` are milliseconds; without them the rate is 25."""
     with av.open(str(path), "w", options=muxer or {}) as container:
         stream = container.add_stream(codec, 25, options or {})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.thread_count = layout, 1
-        stream.codec_context.time_base = Fraction(1, 1000 if times else 25)
-        stream.bit_rate = frames[0].size * 25
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        encoder.pix_fmt, encoder.thread_count = layout, 1
+        encoder.time_base = Fraction(1, 1000 if times else 25)
+        encoder.bit_rate = frames[0].size * 25
         if setup:
             setup(stream)
         for number, rgb in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(rgb, format="rgb24")
-            frame.pts, frame.time_base = times[number] if times else number, stream.codec_context.time_base
+            frame.pts, frame.time_base = times[number] if times else number, encoder.time_base
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return path

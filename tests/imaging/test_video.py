@@ -106,6 +106,18 @@ def test_an_mp4_without_its_index_is_named(tmp_path):
         open_clip(cut(make_video(tmp_path / "a.mp4", FRAMES)))
 
 
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_titles_that_are_not_utf8_change_nothing(tmp_path, name):
+    def add_titles(stream):
+        stream.metadata["title"] = stream.container.metadata["title"] = "Saal-1"
+
+    path = make_video(tmp_path / name, FRAMES[:3], setup=add_titles)
+    clean, content = [frame.rgb for frame in open_clip(path)], path.read_bytes()
+    assert content.count(b"Saal-1") == 2
+    path.write_bytes(content.replace(b"Saal-1", "Säle-1".encode("latin-1")))
+    assert np.array_equal([frame.rgb for frame in open_clip(path)], clean)
+
+
 def test_sound_alone_is_refused(tmp_path):
     with av.open(str(tmp_path / "a.mp4"), "w") as container:
         stream = container.add_stream("aac", 8000, layout="mono")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import av
+import av.filter
 import cv2
 import numpy as np
 from av.video.frame import PictureType
@@ -54,7 +55,7 @@ def open_video(path: Path, opener: Callable[[], IO[bytes]], *, rotate: bool = Tr
     with _video_stream(path, opener) as (stream, _):
         rate = Fraction(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
         count, aspect = stream.frames or None, Fraction(stream.sample_aspect_ratio or 1)
-        check_size(path, stream.height or 1, stream.width or 1, count or 1)
+        check_size(path, stream.codec_context.height or 1, stream.codec_context.width or 1, count or 1)
         first = next(_whole_frames(stream, []), None)
         if first is None:
             raise InputError(
@@ -88,7 +89,7 @@ def _video_stream(path: Path, opener: Callable[[], IO[bytes]]) -> Iterator[tuple
     with decoding(path, "video"), closing(opener()) as file:
         cut_short = is_cut_short(file)
         try:
-            container = av.open(file, "r", options={"format_whitelist": _FORMATS, **limit}, metadata_errors="ignore")
+            container = av.open(file, "r", options={"format_whitelist": _FORMATS, **limit})
         except av.FFmpegError:
             raise damaged(path, "video", "its header or index is missing, as when a recording breaks off") from None
         with container:
