@@ -13,7 +13,7 @@ from paan_monai.errors import InputError
 
 
 @contextmanager
-def whole_file(path: Path, *, durable: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yield a hidden sibling with the same extension, which becomes ``path`` only if the block succeeds.
 
     ``durable`` also flushes it to the disk first, for files that must survive a power cut.
@@ -32,7 +32,7 @@ def whole_file(path: Path, *, durable: bool = False) -> Iterator[Path]:
 
 def write_text(path: Path, text: str, *, durable: bool = False) -> None:
     """Write UTF-8 text, whole or not at all."""
-    with whole_file(path, durable=durable) as partial:
+    with atomic_write(path, durable=durable) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 

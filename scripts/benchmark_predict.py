@@ -26,9 +26,9 @@ from paan_monai.imaging.clips import open_clip
 from paan_monai.imaging.discovery import find_files
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.pictures import write_picture
+from paan_monai.predict.job import predict_files
+from paan_monai.predict.outputs import Outputs
 from paan_monai.reports.tables import Table, to_text
-from paan_monai.runtime.jobs.outputs import Outputs
-from paan_monai.runtime.jobs.predict import predict_files
 from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.result import restore
 from paan_monai.segmentation.settings import ModelSettings

@@ -16,10 +16,10 @@ import torch
 
 from paan_monai import Segmenter
 from paan_monai.data.synthetic import draw_frame
+from paan_monai.export.formats import export_model, probe_image
 from paan_monai.imaging.frames import read_frame
 from paan_monai.networks.paan import PAAN
 from paan_monai.networks.weights import load_network
-from paan_monai.runtime.export import export_model, probe_image
 from paan_monai.runtime.offline import import_offline
 from paan_monai.segmentation.prepare import prepare_frame
 

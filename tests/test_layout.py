@@ -5,7 +5,7 @@ from pathlib import Path
 import paan_monai
 
 ROOT = Path(paan_monai.__file__).parent
-ORDER = "imaging segmentation metrics data reports networks workflow runtime study apps cli".split()  # noqa: SIM905
+ORDER = "imaging segmentation metrics data reports networks runtime predict workflow export study apps cli".split()  # noqa: SIM905
 
 
 def imports(package):

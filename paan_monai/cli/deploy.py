@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from paan_monai.apps.hosts import require_host
+    from paan_monai.predict.outputs import Outputs
     from paan_monai.reports.tables import printable
-    from paan_monai.runtime.jobs.outputs import Outputs
     from paan_monai.runtime.segmenter import Segmenter
 
     require_host("monai-deploy-app-sdk", "deploy")

@@ -28,11 +28,11 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--weights-url applies only to --format bundle")
     model = find_model(args.model)
     if args.format == "bundle":
-        from paan_monai.runtime.zoo.bundle import export_bundle
+        from paan_monai.export.bundle import export_bundle
 
         export = export_bundle(model, args.output, args.weights_url)
     else:
-        from paan_monai.runtime.export import export_model
+        from paan_monai.export.formats import export_model
 
         export = export_model(model, args.format, args.output)
     print(f"Wrote {export.path}. Its logits are within {export.difference:.1e} of the source model's.")

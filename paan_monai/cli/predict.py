@@ -43,9 +43,9 @@ def run(args: argparse.Namespace) -> int:
     if missing := [path for path in args.inputs if not path.exists()]:
         raise InputError(f"{missing[0]}: no such file or folder.")
     from paan_monai.imaging.formats import PICTURE_SUFFIXES
+    from paan_monai.predict.job import predict_files
+    from paan_monai.predict.outputs import Outputs
     from paan_monai.reports.tables import printable
-    from paan_monai.runtime.jobs.outputs import Outputs
-    from paan_monai.runtime.jobs.predict import predict_files
     from paan_monai.runtime.segmenter import Segmenter
 
     few = len(args.inputs) <= FEW_PICTURES and all(path.suffix.lower() in PICTURE_SUFFIXES for path in args.inputs)

@@ -9,9 +9,9 @@ import numpy as np
 
 from paan_monai.data.folder_names import Role
 from paan_monai.data.inspection import Inspected, inspect
+from paan_monai.data.near_duplicates import TURNS, find_near_duplicates
 from paan_monai.data.samples import Data, Sample
 from paan_monai.data.shots import find_shots
-from paan_monai.data.twins import TURNS, find_twins
 from paan_monai.errors import refuse
 
 _LEARNT_FROM = (Role.TRAINING.value, Role.VALIDATION.value)
@@ -168,7 +168,7 @@ def _duplicates(sets: dict[str, list[Inspected]]) -> list[Duplicate]:
     homes = np.repeat(np.arange(len(names)), [len(sets[name]) for name in names])
     leaks = np.array([[is_leak(first, second) for second in names] for first in names])
     duplicates = []
-    for twins in find_twins([found.frame for found in frames]):
+    for twins in find_near_duplicates([found.frame for found in frames]):
         # Rank each frame's twins within each other set, the closest first.
         rival = twins.later * len(names) + homes[twins.earlier]
         order = np.argsort(rival * 2 - twins.similarity.astype(float), kind="stable")

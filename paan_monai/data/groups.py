@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from paan_monai.data.inspection import Inspected
+from paan_monai.data.near_duplicates import find_near_duplicates
 from paan_monai.data.shots import find_shots
-from paan_monai.data.twins import find_twins
 
 
 def find_groups(frames: Sequence[Inspected]) -> list[list[int]]:
@@ -23,7 +23,7 @@ def find_groups(frames: Sequence[Inspected]) -> list[list[int]]:
     for members in (*named.values(), *find_shots(frames)):
         given[members] = min(members)
     labels = given.copy()
-    for twins in find_twins([found.frame for found in frames]):
+    for twins in find_near_duplicates([found.frame for found in frames]):
         labels = _joined(labels, twins.earlier, twins.later)
     if len(named) > 1 and not labels.any():
         labels = given

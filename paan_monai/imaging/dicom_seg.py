@@ -18,7 +18,7 @@ from pydicom import uid
 
 from paan_monai import __version__
 from paan_monai.errors import InputError
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 from paan_monai.imaging.formats import format_of
 from paan_monai.imaging.mask_stream import AddMask, one_mask_a_frame, write_all
 from paan_monai.imaging.readers.dicom import open_source, private_tags, read_header
@@ -57,7 +57,7 @@ def seg_writer(source: str | Path, path: str | Path, *, model: str = "PAAN") -> 
         raise InputError(f"{source}: has no {missing[0]}, so a DICOM SEG cannot refer to it. Export it again.")
     numbers: list[int] = []
     spare = np.zeros(0, bool)  # frames follow each other bit by bit, not byte by byte
-    with whole_file(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as pixels:
+    with atomic_write(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as pixels:
 
         def store(number: int, mask: np.ndarray) -> None:
             nonlocal spare

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from paan_monai.errors import InputError
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 
 OUTLINE_COLOUR = (0, 255, 0)  # the colour furthest from mucosa
 TRUTH_COLOUR, MASK_COLOUR = OUTLINE_COLOUR, (0, 110, 255)
@@ -41,5 +41,5 @@ def write_encoded(path: Path, pixels: np.ndarray) -> None:
     if not cv2.haveImageWriter(f"picture{path.suffix}"):
         raise InputError(f"{path}: cannot write a picture with this extension. Use .png or .jpg.")
     _, encoded = cv2.imencode(path.suffix, pixels)
-    with whole_file(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(encoded.data)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 
 if TYPE_CHECKING:
     from paan_monai.imaging.clips import Clip
@@ -44,7 +44,7 @@ class VideoWriter:
     def _open(self, height: int, width: int) -> None:
         import av
 
-        partial = self._stack.enter_context(whole_file(self._path))
+        partial = self._stack.enter_context(atomic_write(self._path))
         container = self._stack.enter_context(av.open(str(partial.absolute()), "w", "mp4", {"movflags": "faststart"}))
         options = {"preset": "superfast", "crf": "21", "bf": "0"}
         stream = container.add_stream("libx264", self._clip.rate.limit_denominator(1001), options)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from paan_monai.errors import InputError
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 from paan_monai.imaging.formats import format_of
 from paan_monai.imaging.mask_stream import AddMask, one_mask_a_frame, write_all
 from paan_monai.imaging.readers.volume import Layout, open_source, read_layout
@@ -40,7 +40,7 @@ def mask_writer(source: str | Path, path: str | Path) -> Iterator[AddMask]:
         raise InputError(f"{source}: is {kind}, not NIfTI or NRRD, so it has no geometry to give a mask.")
     layout = read_layout(source, kind)
     packed = kind == "NRRD" or path.suffix.lower() == ".gz"
-    with whole_file(path) as partial, partial.open("wb") as file:
+    with atomic_write(path) as partial, partial.open("wb") as file:
         if kind == "NRRD":
             file.write(_nrrd_header(layout))
         with gzip.GzipFile("", "wb", 1, file, mtime=0) if packed else nullcontext(file) as stream:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from paan_monai.errors import InputError
-from paan_monai.files import hash_file, whole_file
+from paan_monai.files import atomic_write, hash_file
 from paan_monai.networks.factory import build_network
 from paan_monai.segmentation.settings import Model, ModelSettings
 
@@ -45,6 +45,6 @@ def write_tensors(content: Any, path: Path) -> None:
 
 def save_model(state: Mapping[str, Tensor], settings: ModelSettings, path: Path) -> None:
     """Write the weights to ``path`` and the settings beside them. Neither gets its name until both are whole."""
-    with whole_file(path.with_suffix(".json"), durable=True) as beside, whole_file(path, durable=True) as weights:
+    with atomic_write(path.with_suffix(".json"), durable=True) as beside, atomic_write(path, durable=True) as weights:
         write_tensors(compact(state), weights)
         replace(settings, weights_sha256=hash_file(weights)).write(beside)

@@ -1,1 +1,1 @@
-"""Running a trained model: the Segmenter, its back ends, and export."""
+"""Running a trained model: the Segmenter and its back ends."""

@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 
 FORMAT = b"paan-cache 1 "
 MAX_ENTRIES = 8
@@ -54,7 +54,7 @@ def cached(key: dict[str, Any], make: Callable[[], bytes]) -> bytes:
             return content
         content = make()
         try:
-            with whole_file(entry) as partial, partial.open("wb") as stream:
+            with atomic_write(entry) as partial, partial.open("wb") as stream:
                 stream.writelines((_header(content), content))
         except OSError as error:
             _warn_unwritable(error)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from paan_monai.data.samples import Sample
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask, write_mask
 from paan_monai.imaging.pictures import write_picture
@@ -62,5 +62,5 @@ def draw_figure(root: Path, captions: Sequence[str], runs: Mapping[str, Path], p
             axes.set(xticks=[], yticks=[], title="" if index else title)
         row[0].set_ylabel(captions[index], fontsize=6, parse_math=False)
     figure.supxlabel("White: found. Blue: missed. Orange: marked wrongly.", fontsize=9)
-    with whole_file(path) as partial:
+    with atomic_write(path) as partial:
         figure.savefig(partial, dpi=150)

@@ -11,7 +11,7 @@ from paan_monai.errors import InputError, refuse
 from paan_monai.imaging.discovery import output_names
 from paan_monai.imaging.formats import IMAGE_SUFFIXES
 from paan_monai.imaging.masks import write_mask
-from paan_monai.reports.output_folder import earlier_results, open_output
+from paan_monai.predict.output_folder import earlier_results, open_output
 from paan_monai.workflow.options import required, users_error
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from paan_monai.errors import InputError
-from paan_monai.files import whole_file, write_json
+from paan_monai.files import atomic_write, write_json
 from paan_monai.locks import claim
 from paan_monai.networks.weights import save_model, write_tensors
 from paan_monai.segmentation.settings import ModelSettings
@@ -59,7 +59,7 @@ class RunFolder:
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         if self.writing:
-            with whole_file(self.checkpoint, durable=True) as partial:
+            with atomic_write(self.checkpoint, durable=True) as partial:
                 write_tensors({**state, "config": self.config}, partial)
 
     def save_model(self, weights: dict[str, Tensor], settings: ModelSettings, summary: dict[str, float]) -> None:

@@ -13,7 +13,7 @@ from paan_monai.data.synthetic import draw_frame
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask
 from paan_monai.imaging.pictures import write_picture
-from tests.runtime.jobs.reading import TABLES, dice, files, findings, rows
+from tests.predict.reading import TABLES, dice, files, findings, rows
 from tests.segmentation.screens import on_screen
 
 FRAME, MASK = draw_frame(1001)
@@ -73,7 +73,7 @@ def test_a_warm_start_imports_nothing_heavy(predict):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_process_leaves_whole_files_and_can_be_run_again(predict, tmp_path, stop):
+def test_a_stopped_process_leaves_atomic_writes_and_can_be_run_again(predict, tmp_path, stop):
     out = tmp_path / "out"
     for number in range(2000):
         (tmp_path / "in" / f"b{number}.png").hardlink_to(tmp_path / "in" / "a.png")

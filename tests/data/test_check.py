@@ -9,10 +9,10 @@ from paan_monai.data.appearance import describe
 from paan_monai.data.check import TWINS_PER_FRAME, check, quick_check
 from paan_monai.data.inspection import FrameFacts
 from paan_monai.data.layouts import find_data
+from paan_monai.data.near_duplicates import NEAR, NEAR_WHEN_TURNED, find_near_duplicates, has_near_duplicate
 from paan_monai.data.samples import Data
 from paan_monai.data.splits import fingerprint, split
 from paan_monai.data.synthetic import draw_frame, write_synthetic
-from paan_monai.data.twins import NEAR, NEAR_WHEN_TURNED, find_twins, has_twin
 from paan_monai.errors import InputError
 
 # By the name of the planted file: the change, and the turn that the check must report.
@@ -67,11 +67,11 @@ def test_the_fast_comparison_matches_turning_each_pattern():
     turned = [np.rot90(flip, k, (2, 3)) for flip in (patterns, patterns[..., ::-1]) for k in range(4)]
     scores = np.einsum("tavyx,bvyx->tvab", turned, patterns, optimize=True).max(axis=1)
     near = (scores[0] >= NEAR) | (scores.max(axis=0) >= NEAR_WHEN_TURNED)
-    earlier, later, similarity, _ = map(np.concatenate, zip(*find_twins(facts), strict=True))
+    earlier, later, similarity, _ = map(np.concatenate, zip(*find_near_duplicates(facts), strict=True))
     assert len(earlier) == 70 and np.array_equal([later, earlier], np.nonzero(np.tril(near, -1)))
     assert np.allclose(similarity, scores.max(axis=0)[later, earlier], atol=1e-4)
-    assert has_twin(patterns[70:], patterns[:10]).tolist() == [True] * 10 + [False] * 60
-    assert not has_twin(patterns, patterns[:0]).any()
+    assert has_near_duplicate(patterns[70:], patterns[:10]).tolist() == [True] * 10 + [False] * 60
+    assert not has_near_duplicate(patterns, patterns[:0]).any()
 
 
 def test_a_shared_surround_or_blankness_makes_no_pair(put):

@@ -69,7 +69,7 @@ def test_compiling_predicting_and_exporting_report_nothing_and_leave_the_home_fo
 import sys, numpy
 from pathlib import Path
 from paan_monai import Segmenter
-from paan_monai.runtime.export import export_model
+from paan_monai.export.formats import export_model
 segmenter = Segmenter(sys.argv[1], device="cpu")
 segmenter(numpy.zeros((64, 80, 3), numpy.uint8))
 export_model(segmenter.model, "openvino", Path(sys.argv[2]))

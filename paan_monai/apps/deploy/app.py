@@ -13,9 +13,9 @@ from monai.deploy.core import Application, Operator, OperatorSpec
 
 from paan_monai.apps.deploy.selection import Selection, select_endoscopy
 from paan_monai.files import write_json
-from paan_monai.runtime.jobs.findings import Summary
-from paan_monai.runtime.jobs.outputs import Outputs
-from paan_monai.runtime.jobs.predict import predict_files
+from paan_monai.predict.findings import Summary
+from paan_monai.predict.job import predict_files
+from paan_monai.predict.outputs import Outputs
 from paan_monai.runtime.segmenter import Segmenter
 
 REPORT = "passed_over.json"

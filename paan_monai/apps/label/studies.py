@@ -15,7 +15,7 @@ from monailabel.datastore.local import DataModel, ImageLabelModel, LocalDatastor
 
 from paan_monai.apps.label.rounds import FOLDER
 from paan_monai.errors import InputError
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 from paan_monai.imaging.discovery import find_files, is_junk, stem, suffix
 from paan_monai.imaging.formats import IMAGE_SUFFIXES
 from paan_monai.imaging.frames import read_frame, read_shape
@@ -144,7 +144,7 @@ class Studies(LocalDatastore):
     def _update_datastore_file(self, lock: bool = True) -> None:
         if not self._in_bulk:
             index = Path(self._datastore_config_path)
-            with whole_file(index) as partial:
+            with atomic_write(index) as partial:
                 partial.write_text(json.dumps(super().json()))
             self._config_ts = index.stat().st_mtime
 
@@ -195,5 +195,5 @@ def _check_name(name: str, *, folders: bool = True, reserved: tuple[str, ...] = 
 
 
 def _copy(source: Path, target: Path) -> None:
-    with whole_file(target, durable=True) as partial:
+    with atomic_write(target, durable=True) as partial:
         shutil.copyfile(source, partial)

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paan_monai.data.appearance import SIDE, describe
-from paan_monai.data.twins import has_twin
+from paan_monai.data.near_duplicates import has_near_duplicate
 from paan_monai.errors import PaanError
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 from paan_monai.imaging.frames import read_frame
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.segmentation.result import Result
@@ -87,7 +87,7 @@ class Survey:
         known = _patterns(seen, [image_id for image_id in labelled if image_id in seen])
         chosen, duplicate = (ranked or waiting)[0], bool(ranked)
         for start in range(0, len(ranked), _AT_ONCE):
-            twins = has_twin(_patterns(seen, ranked[start : start + _AT_ONCE]), known)
+            twins = has_near_duplicate(_patterns(seen, ranked[start : start + _AT_ONCE]), known)
             if not twins.all():
                 chosen, duplicate = ranked[start + int(twins.argmin())], False
                 break
@@ -119,7 +119,7 @@ class Survey:
                 self._unreadable[image_id] = stamp
         if to_do and self._seen:
             columns: dict[str, Any] = dict(zip(Seen._fields, zip(*self._seen.values(), strict=True), strict=True))
-            with whole_file(self._cache) as partial:
+            with atomic_write(self._cache) as partial:
                 np.savez(partial, id=list(self._seen), **columns)
 
 

@@ -21,7 +21,7 @@ _SIGNS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]]
 _ROWS = 128
 
 
-class Twins(NamedTuple):
+class NearDuplicates(NamedTuple):
     """Parallel arrays: two indices with ``earlier < later``, their correlation, and an index into ``TURNS``."""
 
     earlier: np.ndarray
@@ -30,7 +30,7 @@ class Twins(NamedTuple):
     turn: np.ndarray
 
 
-def find_twins(frames: Sequence[FrameFacts]) -> Iterator[Twins]:
+def find_near_duplicates(frames: Sequence[FrameFacts]) -> Iterator[NearDuplicates]:
     """Compare every pair in all eight orientations. Yields them in batches by ``later``, which bounds the memory."""
     parts = np.empty((2, 4, len(frames), SIDE * SIDE // 4), np.float32)
     content = np.unique([frame.pixels.hex() for frame in frames], return_inverse=True)[1]
@@ -43,10 +43,10 @@ def find_twins(frames: Sequence[FrameFacts]) -> Iterator[Twins]:
         row, earlier = np.nonzero(np.tril(_near(scores), start - 1))
         found = scores[:, row, earlier]
         found[1:][found[1:] < NEAR_WHEN_TURNED] = 0
-        yield Twins(earlier, row + start, found.max(axis=0), found.argmax(axis=0))
+        yield NearDuplicates(earlier, row + start, found.max(axis=0), found.argmax(axis=0))
 
 
-def has_twin(patterns: np.ndarray, among: np.ndarray) -> np.ndarray:
+def has_near_duplicate(patterns: np.ndarray, among: np.ndarray) -> np.ndarray:
     """(N,) bool: which of (N, 2, S, S) appearance patterns has a twin ``among`` (M, 2, S, S) others."""
     return np.any(_near(_scores(patterns, [_symmetric_parts(view) for view in among.swapaxes(0, 1)])), axis=1)
 

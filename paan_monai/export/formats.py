@@ -15,7 +15,7 @@ import torch
 
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError, PaanError
-from paan_monai.files import whole_file
+from paan_monai.files import atomic_write
 from paan_monai.networks.weights import load_network
 from paan_monai.runtime.offline import import_offline
 from paan_monai.runtime.tracing import INPUT_NAME, OUTPUT_NAME, to_openvino, trace, without_notices
@@ -95,7 +95,7 @@ def _write_onnx(network: torch.nn.Module, size: int, settings: str, path: Path) 
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported it
     program.model.metadata_props[SETTINGS_KEY] = settings
-    with whole_file(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())
         yield _openvino_runner(partial.read_bytes())
 
@@ -103,7 +103,7 @@ def _write_onnx(network: torch.nn.Module, size: int, settings: str, path: Path) 
 @contextmanager
 def _write_torchscript(network: torch.nn.Module, size: int, settings: str, path: Path) -> Iterator[Runner]:
     saved = ZipFile(io.BytesIO(trace(network, size).save_to_buffer(_extra_files={SETTINGS_KEY: settings})))
-    with whole_file(path) as partial, without_notices(), torch.no_grad():
+    with atomic_write(path) as partial, without_notices(), torch.no_grad():
         with ZipFile(partial, "w") as archive:
             for name in saved.namelist():
                 if not name.endswith(".debug_pkl"):  # stack traces again
@@ -118,7 +118,7 @@ def _write_openvino(network: torch.nn.Module, size: int, settings: str, path: Pa
     graph.set_rt_info(settings, SETTINGS_KEY)
     if path.with_suffix(".bin").exists() and not path.exists():
         raise InputError(f"{path.with_suffix('.bin')}: it exists, and is no earlier export. Give another name.")
-    with whole_file(path) as layers, whole_file(path.with_suffix(".bin")) as weights:
+    with atomic_write(path) as layers, atomic_write(path.with_suffix(".bin")) as weights:
         try:
             import_offline("openvino").serialize(graph, layers, weights)
         except RuntimeError as error:

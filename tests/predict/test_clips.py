@@ -10,11 +10,11 @@ from paan_monai.data.synthetic import draw_frame
 from paan_monai.imaging.clips import open_clip
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask
-from paan_monai.reports.output_folder import Drafts
-from paan_monai.runtime.jobs.outputs import Outputs, source_format_mask
-from paan_monai.runtime.jobs.predict import predict_files
+from paan_monai.predict.job import predict_files
+from paan_monai.predict.output_folder import Drafts
+from paan_monai.predict.outputs import Outputs, source_format_mask
 from tests.imaging.makers import cut, make_dicom, make_video
-from tests.runtime.jobs.reading import TABLES, dice, files, findings, rows
+from tests.predict.reading import TABLES, dice, files, findings, rows
 from tests.segmentation.screens import on_screen
 
 (POLYP, MASK), (CLEAR, _) = draw_frame(0), draw_frame(0, polyp=False)

@@ -13,10 +13,10 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask
 from paan_monai.imaging.pictures import write_picture
-from paan_monai.runtime.jobs.outputs import Outputs
-from paan_monai.runtime.jobs.predict import predict_files
+from paan_monai.predict.job import predict_files
+from paan_monai.predict.outputs import Outputs
 from tests.imaging.makers import cut, make_dicom
-from tests.runtime.jobs.reading import TABLES, dice, files, findings, rows
+from tests.predict.reading import TABLES, dice, files, findings, rows
 from tests.segmentation.screens import on_screen
 
 FRAME, MASK = draw_frame(0)

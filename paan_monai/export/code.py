@@ -7,7 +7,7 @@ from pathlib import Path
 from paan_monai import __version__
 from paan_monai.files import write_text
 
-PACKAGE = Path(__file__).resolve().parents[2]
+PACKAGE = Path(__file__).resolve().parents[1]
 DOTTED_NAME = re.compile(r"\bpaan_monai((?:\.\w+)+)")
 FROM_IMPORT = re.compile(r"\bfrom (paan_monai[\w.]*) import (\([^)]*\)|.*)")
 INIT = f'''"""Generated from paan-monai by `paan export --format bundle`."""

@@ -12,9 +12,9 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.clips import Frame, open_clip
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.imaging.video_writer import write_video
-from paan_monai.reports.output_folder import Drafts, OutputFolder
-from paan_monai.runtime.jobs.findings import Findings, Seen, describe_event, explain
-from paan_monai.runtime.jobs.outputs import Outputs, draw_overlay, source_format_mask, write_maps
+from paan_monai.predict.findings import Findings, Seen, describe_event, explain
+from paan_monai.predict.output_folder import Drafts, OutputFolder
+from paan_monai.predict.outputs import Outputs, draw_overlay, source_format_mask, write_maps
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.segmentation.events import Track, Tracker
 from paan_monai.segmentation.field_of_view import Box

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from paan_monai.errors import InputError, PaanError
+from paan_monai.export.card import documents
+from paan_monai.export.code import rename, write_scripts
+from paan_monai.export.configs import bundle_configs
+from paan_monai.export.formats import Export, check_logits, probe_image, probe_logits
+from paan_monai.export.origin import find_origin
 from paan_monai.files import write_text
 from paan_monai.networks.weights import load_network
-from paan_monai.runtime.export import Export, check_logits, probe_image, probe_logits
-from paan_monai.runtime.zoo.card import documents
-from paan_monai.runtime.zoo.code import rename, write_scripts
-from paan_monai.runtime.zoo.configs import bundle_configs
-from paan_monai.runtime.zoo.origin import find_origin
 from paan_monai.segmentation.settings import Model
 from paan_monai.workflow.configs import config_file
 

@@ -10,10 +10,10 @@ from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError, PaanError
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.pictures import write_picture
-from paan_monai.runtime.jobs.outputs import Outputs
-from paan_monai.runtime.jobs.predict import predict_files
+from paan_monai.predict.job import predict_files
+from paan_monai.predict.outputs import Outputs
 from tests.imaging.makers import cut, make_video
-from tests.runtime.jobs.reading import TABLES, files, findings, rows
+from tests.predict.reading import TABLES, files, findings, rows
 
 
 def contents(folder):
@@ -125,7 +125,7 @@ def files_limited_to(size):
 
 
 @pytest.mark.parametrize("name", ["c2.png", "c2.mp4"])
-def test_a_full_disk_stops_the_run_and_leaves_only_whole_files(stills, out, segmenter, name):
+def test_a_full_disk_stops_the_run_and_leaves_only_atomic_writes(stills, out, segmenter, name):
     large = [draw_frame(seed, (720, 900))[0] for seed in range(6)]
     make_video(stills / name, large, options={"preset": "ultrafast"}) if "mp4" in name else write_picture(
         stills / name, large[0]

@@ -11,10 +11,10 @@ from paan_monai.imaging.clips import is_clip
 from paan_monai.imaging.discovery import output_names
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.pictures import write_picture
-from paan_monai.reports.output_folder import Drafts, OutputFolder, earlier_results, is_disk_failure, open_output
-from paan_monai.runtime.jobs.clip import Job, predict_clip
-from paan_monai.runtime.jobs.findings import NOT_PROCESSED, Findings, Seen, Summary, explain
-from paan_monai.runtime.jobs.outputs import Outputs, draw_overlay, source_format_mask, write_maps
+from paan_monai.predict.clip import Job, predict_clip
+from paan_monai.predict.findings import NOT_PROCESSED, Findings, Seen, Summary, explain
+from paan_monai.predict.output_folder import Drafts, OutputFolder, earlier_results, is_disk_failure, open_output
+from paan_monai.predict.outputs import Outputs, draw_overlay, source_format_mask, write_maps
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.segmentation.result import Result
 

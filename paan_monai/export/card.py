@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from paan_monai.export.origin import Origin
 from paan_monai.locations import bundle_root
-from paan_monai.runtime.zoo.origin import Origin
 from paan_monai.segmentation.settings import ModelSettings
 
 SECTIONS = (

@@ -17,12 +17,12 @@ import paan_monai
 from paan_monai import Segmenter
 from paan_monai.cli.main import main
 from paan_monai.errors import PaanError
+from paan_monai.export import bundle as writer
+from paan_monai.export.card import documents
+from paan_monai.export.configs import bundle_configs
+from paan_monai.export.origin import find_origin
 from paan_monai.files import hash_file
 from paan_monai.locations import bundle_root
-from paan_monai.runtime.zoo import bundle as writer
-from paan_monai.runtime.zoo.card import documents
-from paan_monai.runtime.zoo.configs import bundle_configs
-from paan_monai.runtime.zoo.origin import find_origin
 from paan_monai.segmentation.settings import find_model
 
 ZOO_FILES = "LICENSE configs/metadata.json configs/inference.json models/model.pt docs/README.md docs/data_license.txt"

@@ -12,8 +12,8 @@ import paan_monai
 from paan_monai import Segmenter
 from paan_monai.cli.main import main
 from paan_monai.errors import PaanError
-from paan_monai.runtime import export
-from paan_monai.runtime.export import export_model
+from paan_monai.export import formats as export
+from paan_monai.export.formats import export_model
 from paan_monai.runtime.offline import import_offline
 from paan_monai.segmentation.settings import find_model
 

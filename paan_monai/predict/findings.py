@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from paan_monai import __version__
-from paan_monai.reports.output_folder import OutputFolder
+from paan_monai.predict.output_folder import OutputFolder
 from paan_monai.reports.tables import inert
 from paan_monai.segmentation.events import Track
 from paan_monai.segmentation.field_of_view import Box

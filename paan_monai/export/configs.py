@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from paan_monai.runtime.zoo.origin import Origin
+from paan_monai.export.origin import Origin
 from paan_monai.segmentation.settings import ModelSettings
 from paan_monai.workflow.configs import RECIPES, config_file, read_configs, recipe_of
 

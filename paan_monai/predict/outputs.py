@@ -12,7 +12,7 @@ from paan_monai.imaging.formats import format_of
 from paan_monai.imaging.mask_stream import AddMask
 from paan_monai.imaging.masks import write_map, write_mask
 from paan_monai.imaging.pictures import draw_outline
-from paan_monai.reports.output_folder import Drafts
+from paan_monai.predict.output_folder import Drafts
 from paan_monai.segmentation.result import Result
 
 
