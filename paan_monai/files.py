@@ -1,4 +1,4 @@
-"""Stored files: written whole or not at all, and read with their format's version checked."""
+"""Stored files: written whole or not at all, by one process at a time, and read with their format's version checked."""
 
 import hashlib
 import json
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from paan_monai.errors import InputError
 
@@ -55,5 +57,20 @@ def versioned_json(path: Path, version: int, what: str, advice: str) -> Iterator
 
 def hash_file(path: Path) -> str:
     """SHA-256 in hexadecimal."""
+    digest = hashlib.sha256()
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        while block := stream.read(1 << 18):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+@contextmanager
+def claim(lock: Path, refusal: str) -> Iterator[None]:
+    """Hold a lock file for the block, or raise ``refusal`` at once if another process has it."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise InputError(refusal) from None
+    with held:
+        yield

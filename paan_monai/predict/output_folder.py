@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from paan_monai.errors import InputError
+from paan_monai.files import claim
 from paan_monai.imaging.discovery import stem, suffix
-from paan_monai.locks import claim
 
 FORMAT_VERSION = 1
 STATE = ".paan"

@@ -8,7 +8,7 @@ from typing import Any
 from paan_monai.data.layouts import find_data
 from paan_monai.data.samples import Data
 from paan_monai.errors import InputError, at_least
-from paan_monai.locks import claim
+from paan_monai.files import claim
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.study.budget import RECORD, Budget, describe_budget, read_record, require_same, write_record
 from paan_monai.study.figure import keep_examples

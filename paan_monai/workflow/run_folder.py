@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from paan_monai.errors import InputError
-from paan_monai.files import atomic_write, write_json
-from paan_monai.locks import claim
+from paan_monai.files import atomic_write, claim, write_json
 from paan_monai.networks.weights import save_model, write_tensors
 from paan_monai.segmentation.settings import ModelSettings
 from paan_monai.workflow.hardware import is_first_process, wait_for_processes

@@ -14,7 +14,7 @@ from paan_monai.data.inspection import inspect
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import split
 from paan_monai.errors import InputError, at_least, refuse
-from paan_monai.locks import claim
+from paan_monai.files import claim
 from paan_monai.metrics.scores import Summary, summarise
 from paan_monai.runtime.scoring import score_samples
 from paan_monai.runtime.segmenter import Segmenter
