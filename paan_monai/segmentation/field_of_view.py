@@ -1,9 +1,11 @@
 """Finding the endoscope's field of view among a recording's borders, text panel and insets.
 
 Brightness cannot tell a border from dark tissue, so a row or column counts as border only if, with thin text removed,
-it is one flat colour that is not reddish. The field of view is the largest block of the other rows and columns.
+it is one flat colour that is no redder than the frame's corners. The field of view is the largest block of the others.
 """
 
+import math
+from itertools import combinations
 from typing import NamedTuple
 
 import cv2
@@ -65,6 +67,8 @@ def find_field_of_view(rgb: np.ndarray) -> Box:
         return whole
     sampled = cv2.resize(rgb, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_NEAREST)
     solid = cv2.morphologyEx(sampled, cv2.MORPH_OPEN, TEXT_KERNEL)
+    if (ground := corner_colour(solid)) is not None and ground[0] - ground[1:].max() >= REDDISH / 2:
+        sampled, solid = (cv2.subtract(each, (ground - ground.min()).round()[None]) for each in (sampled, solid))
     turned = cv2.transpose(solid)
 
     # Each pass looks only inside the last, so a border within a border of another shade goes too.
@@ -85,6 +89,14 @@ def find_field_of_view(rgb: np.ndarray) -> Box:
     left, right = _edges(rgb, sampled, solid, rows, columns, step, unseen=aspect < 0.7)
     top, bottom = _edges(rgb.swapaxes(0, 1), sampled.swapaxes(0, 1), turned, columns, rows, step, unseen=aspect > 2)
     return Box(left, top, right, bottom)
+
+
+def corner_colour(solid: np.ndarray) -> np.ndarray | None:
+    """The darkest RGB colour that two corners of a picture without text share, which is that of the screen itself."""
+    ends = slice(4), slice(-4, None)
+    corners = sorted((cv2.mean(solid[rows, columns])[:3] for rows in ends for columns in ends), key=sum)
+    shared = next((pair for pair in combinations(corners, 2) if math.dist(*pair) <= FLAT / 2), None)
+    return np.add(*shared) / 2 if shared else None
 
 
 def _clear_of_text(sampled: np.ndarray, solid: np.ndarray, step: int, whole: Box) -> Box:

@@ -19,6 +19,9 @@ SCREENS = {
     "touching inset": {"inset": "touching"},
     "jpeg": {"inset": "apart", "level": 12, "noise": 2, "quality": 75},
     "grey panel": {"level": 70},
+    "warm border": {"level": (20, 16, 16)},
+    "warm border, noisy": {"level": (24, 20, 16), "noise": 2},
+    "brown panel": {"level": (90, 40, 30)},
 }
 
 
