@@ -185,7 +185,8 @@ def test_every_real_mask(real_data):
     paths = [*real_data.glob("**/masks/*"), *real_data.glob("original-tiff/p*")]
     assert len(paths) > 2000
     for path in paths:
-        assert np.array_equal(read_mask(path), cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) > 128), path
+        brightest = cv2.imread(str(path), cv2.IMREAD_COLOR).max(axis=2)  # as grey, BKAI's red would be 76
+        assert np.array_equal(read_mask(path), brightest > 128), path
 
 
 def test_real_frames_are_not_taken_for_masks(real_data):
