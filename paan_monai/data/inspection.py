@@ -6,28 +6,29 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import cv2
 import numpy as np
 
 from paan_monai.data.appearance import Appearance, describe
-from paan_monai.data.mask_styles import mask_style
 from paan_monai.data.samples import Sample
 from paan_monai.errors import InputError
 from paan_monai.files import hash_file
 from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.mask_values import to_mask
+from paan_monai.imaging.mask_values import NOISE, to_mask
 from paan_monai.imaging.masks import check_same_size
-from paan_monai.imaging.opening import only_frame, open_source
+from paan_monai.imaging.source import only_frame, open_source
 from paan_monai.threads import in_threads
 
 Value = TypeVar("Value")
 
 
 class FrameFacts(NamedTuple):
-    """A frame's (H, W), a hash of its pixels, and its appearance."""
+    """A frame's (H, W), a hash of its pixels, its appearance, and the EXIF orientation that was applied."""
 
     shape: tuple[int, ...]
     pixels: bytes
     appearance: Appearance
+    turn: int = 1
 
 
 class MaskFacts(NamedTuple):
@@ -37,6 +38,7 @@ class MaskFacts(NamedTuple):
     pixels: bytes
     share: float
     style: str
+    turn: int
 
 
 class Inspected(NamedTuple):
@@ -80,16 +82,36 @@ def file_hash(path: Path) -> bytes:
 @_until_changed
 def _frame_facts(path: Path) -> FrameFacts:
     frame = read_frame(path)
-    return FrameFacts(frame.shape[:2], _hash(frame), describe(frame))
+    return FrameFacts(frame.shape[:2], _hash(frame), describe(frame), open_source(path).turn)
 
 
 @_until_changed
-def _mask_facts(path: Path) -> MaskFacts:
+def mask_facts(path: Path) -> MaskFacts:
     source = open_source(path)
     samples = only_frame(source)
     mask = to_mask(samples, path, lossy=source.lossy)
     share = np.count_nonzero(mask) / mask.size
-    return MaskFacts(mask.shape, _hash(np.packbits(mask)), share, mask_style(samples, lossy=source.lossy))
+    return MaskFacts(mask.shape, _hash(np.packbits(mask)), share, _mask_style(samples, lossy=source.lossy), source.turn)
+
+
+def _mask_style(samples: np.ndarray, *, lossy: bool) -> str:
+    """What a mask's stored samples hold besides 0 and 255, or "" if nothing."""
+    if samples.dtype != np.uint8:
+        return f"{samples.dtype} values"
+    channels = list(cv2.split(samples))
+    if len(channels) in (2, 4) and channels.pop().min() < 255:
+        return "transparency"
+    if any(cv2.norm(channels[0], other, cv2.NORM_INF) > NOISE for other in channels[1:]):
+        return "colours"
+    values = np.flatnonzero(cv2.calcHist(channels, [0], None, [256], [0, 256])).tolist()
+    between = [value for value in values if 0 < value < 255]
+    if not between:
+        return ""
+    if lossy:
+        return "JPEG noise" if all(min(value, 255 - value) <= NOISE for value in between) else "JPEG noise and grey"
+    return (
+        f"the values {', '.join(map(str, values))}" if len(values) <= 3 and values[-1] < 255 else "grey edges or levels"
+    )
 
 
 def _hash(pixels: np.ndarray) -> bytes:
@@ -106,7 +128,7 @@ def _inspect(sample: Sample) -> tuple[Inspected | None, list[str]]:
             problems.append(str(error))
             return None
 
-    frame, mask = attempt(_frame_facts, sample.image), attempt(_mask_facts, sample.mask)
+    frame, mask = attempt(_frame_facts, sample.image), attempt(mask_facts, sample.mask)
     if frame and mask:
         attempt(lambda path: check_same_size(path, mask.shape, sample.image, frame.shape), sample.mask)
     return frame and Inspected(sample, frame, mask), problems

@@ -8,7 +8,7 @@ import numpy as np
 
 from paan_monai.imaging.formats import format_of
 from paan_monai.imaging.frames import as_frame
-from paan_monai.imaging.opening import open_endoscopy, open_source
+from paan_monai.imaging.source import open_endoscopy, open_source
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,8 +32,9 @@ _REQUIRED = (
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
 )
 _OPTIONAL = (
-    *("IssuerOfPatientID", "StudyDescription", "BodyPartExamined", "PatientIdentityRemoved", "DeidentificationMethod"),
-    *("PixelAspectRatio", "LossyImageCompressionRatio", "LossyImageCompressionMethod"),
+    *("IssuerOfPatientID", "StudyDescription", "BodyPartExamined"),
+    *("PatientIdentityRemoved", "DeidentificationMethod", "DeidentificationMethodCodeSequence"),
+    *("LossyImageCompressionRatio", "LossyImageCompressionMethod"),
 )
 
 
@@ -53,14 +54,20 @@ def seg_writer(source: str | Path, path: str | Path, *, model: str = "PAAN") -> 
     opened, (header, _) = open_source(source, "DICOM"), read_header(source)
     with private_tags(source):
         missing = [keyword for keyword in _REFERENCE if not header.get(keyword)]
+        shape, count = (header.Rows, header.Columns), int(header.get("NumberOfFrames") or 1)
     if missing:
         raise InputError(f"{source}: has no {missing[0]}, so a DICOM SEG cannot refer to it. Export it again.")
+    mismatch = f"{source}: its video has another size or more frames than its header, so has no SEG. Export it again."
+    if opened.shape != shape:
+        raise InputError(mismatch)
     numbers: list[int] = []
     spare = np.zeros(0, bool)  # frames follow each other bit by bit, not byte by byte
     with atomic_write(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as pixels:
 
         def store(number: int, mask: np.ndarray) -> None:
             nonlocal spare
+            if opened.video and number >= count:
+                raise InputError(mismatch)
             if not mask.any():
                 return
             if (len(numbers) + 1) * mask.size > _MAX_BYTES * 8:
@@ -174,10 +181,16 @@ def _segmentation(header: Any, source: Source, numbers: list[int], model: str) -
         SharedFunctionalGroupsSequence=[_item()],
         PerFrameFunctionalGroupsSequence=[frame(place, number) for place, number in enumerate(numbers, 1)],
     )
-    for keyword in (*_REQUIRED, *(keyword for keyword in _OPTIONAL if keyword in header)):
+    for keyword in (*_REQUIRED, *(keyword for keyword in _OPTIONAL if header.get(keyword))):
         value = header.get(keyword)
         # As text, a name is encoded anew; as it was read, it would keep the bytes of the source's character set.
         setattr(seg, keyword, str(value) if isinstance(value, pydicom.valuerep.PersonName) else value)
+    for code in seg.get("DeidentificationMethodCodeSequence", ()):
+        code.decode()  # likewise
+    if len(set(header.get("PixelAspectRatio") or ())) > 1:  # it must be absent for square pixels
+        seg.PixelAspectRatio = header.PixelAspectRatio
+    if seg.get("PatientIdentityRemoved") == "YES" and not seg.dir("DeidentificationMethod"):
+        seg.DeidentificationMethod = "As in the source image, which names no method"
     seg.file_meta = pydicom.dataset.FileMetaDataset()
     seg.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     return seg

@@ -14,7 +14,10 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", "
 DICOM_SUFFIXES = (".dcm", ".dicom")
 VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd")
 IMAGE_SUFFIXES = PICTURE_SUFFIXES + DICOM_SUFFIXES + VOLUME_SUFFIXES
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".f4v", ".mxf", ".ogv", ".dv"),
+    *(".mpg", ".mpeg", ".vob", ".m2v", ".ts", ".mts", ".m2t", ".m2ts", ".h264", ".h265", ".hevc"),
+)
 
 # DICOM comes first because its 128-byte preamble may hold a TIFF header.
 _SIGNATURES = {
@@ -28,7 +31,7 @@ _SIGNATURES = {
     "NRRD": rb"NRRD000",
     "NIfTI": rb".{344}n\+1\x00|....n\+2\x00|\x1f\x8b",
     "video": rb"....(ftyp(?!hei|mif1|avif)|moov|mdat|wide|free|skip)|RIFF....AVI |\x1a\x45\xdf\xa3|\x30\x26\xb2\x75"
-    rb"|\x00\x00\x01[\xba\xb3]|G.{187}G.{187}G|....G.{191}G.{191}G",
+    rb"|FLV\x01|OggS|\x06\x0e\x2b\x34|\x1f\x07\x00|\x00{2,}\x01[^\x00]|G.{187}G.{187}G|....G.{191}G.{191}G",
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from paan_monai.errors import InputError
 from paan_monai.imaging.limits import check_size
-from paan_monai.imaging.opening import only_frame, open_endoscopy, open_source
+from paan_monai.imaging.source import only_frame, open_endoscopy, open_source
 
 
 def read_frame(path: str | Path) -> np.ndarray:

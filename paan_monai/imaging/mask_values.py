@@ -1,4 +1,4 @@
-"""Which pixels of a saved mask mean "polyp": the one rule behind every way that people store them."""
+"""Which pixels of a saved mask mean "polyp": every class that stands out from the ground at its border."""
 
 import cv2
 import numpy as np
@@ -6,29 +6,57 @@ import numpy as np
 from paan_monai.errors import InputError
 
 NOISE = 31  # compression leaves up to this much on a black background
-_SOLID = 17  # a patch this wide is larger than any JPEG block, so it was drawn
+_SMALLEST = 17  # a narrower picture has too little border to judge by
 
 
 def to_mask(samples: np.ndarray, source: object, *, lossy: bool = False) -> np.ndarray:
     """(H, W) bool from grey, RGB or RGBA samples of any depth; ``lossy`` says that they came from a JPEG."""
-    mask = _cut(_without_alpha(_bytes(samples, source, labels=True)), source, lossy)
-    if min(mask.shape) >= _SOLID and mask[:: mask.shape[0] - 1, :: mask.shape[1] - 1].all():
-        border = np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]])
-        if border.mean() > 0.75 and _has_solid_patch(~mask, 5):
-            raise InputError(
-                f"{source}: the mask is bright in all four corners and dark inside, so it looks inverted. "
-                "Save the polyp bright on a black background."
-            )
+    pixels = _without_alpha(_bytes(samples, source, labels=True))
+    level, coloured = _brightness(pixels)
+    low, peak = int(level.min()), int(level.max())
+    if not coloured and (low >= 255 - NOISE or (low == peak == 1 and not lossy)):
+        return np.ones(level.shape, bool)
+    if peak <= NOISE and (low == peak or not _is_drawn(level)):
+        return np.zeros(level.shape, bool)
+    shaded = _between(level, NOISE + 1, 254 - NOISE).any()
+    if shaded:
+        _refuse_photograph(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if coloured else level, source)
+    level = _above_ground(pixels, level, source)
+    darkest = _darkest_class(level, lossy)
+    if lossy and darkest <= NOISE:
+        raise _unclear(source, f"has a class as faint as {darkest} and is a JPEG, which blurs such small labels")
+    if darkest == 1 and peak == 255:
+        raise _unclear(source, "has areas of 0, 1 and 255, and it is unclear which are polyp")
+    cut = 128 if darkest >= 248 else darkest // 2
+    mask = level > cut
+    if coloured and shaded:
+        # Where two colours meet, each pixel holds half of both and falls under the cut.
+        closed = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+        mask |= closed.view(bool) & (level > cut // 2)
     return mask
 
 
 def to_map(samples: np.ndarray, source: object, *, lossy: bool = False) -> np.ndarray:
-    """(H, W) uint8 confidence. Grey levels are kept; 0/1 and coloured masks become 0/255."""
-    pixels = _without_alpha(_bytes(samples, source, labels=False))
-    level, coloured = _brightness(pixels)
-    if coloured or level.max() == 1:
-        return _cut(pixels, source, lossy).view(np.uint8) * np.uint8(255)
-    return level
+    """(H, W) uint8 confidence. Grey levels are kept; labels and coloured masks become 0/255."""
+    level, coloured = _brightness(_without_alpha(_bytes(samples, source, labels=False)))
+    fractions = samples.dtype.kind == "f" and samples.max() <= 1
+    labels = not fractions and looks_like_labels(level)
+    if labels and not coloured and not _between(level, 1, NOISE).any():
+        raise _unclear(source, f"is flat and at most {level.max()}, which may be a label or a low probability")
+    return to_mask(samples, source, lossy=lossy).view(np.uint8) * np.uint8(255) if coloured or labels else level
+
+
+def looks_like_labels(level: np.ndarray) -> bool:
+    """Whether (H, W) uint8 levels under 128 rise straight from 0, where probabilities would climb step by step."""
+    peak = level.max()
+    if not 1 < peak < 128:
+        return bool(peak == 1)
+    beside_ground = cv2.erode(level, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) == 0
+    return _is_drawn(level) and 2 * _steps(level > 0) > _steps(level) and level[beside_ground].max(initial=0) == peak
+
+
+def _unclear(source: object, fault: str) -> InputError:
+    return InputError(f"{source}: {fault}. Save a mask as PNG, with 0 for the background and 255 for the polyp.")
 
 
 def _bytes(samples: np.ndarray, source: object, *, labels: bool) -> np.ndarray:
@@ -47,7 +75,8 @@ def _bytes(samples: np.ndarray, source: object, *, labels: bool) -> np.ndarray:
     white = 1.0 if samples.dtype.kind == "f" and high <= 1 else 255.0
     if high > 255:
         white = high if labels else 65535.0
-    return np.rint(samples * np.float32(255 / white)).astype(np.uint8)
+    scaled = np.rint(samples * np.float32(255 / white)).astype(np.uint8)
+    return np.maximum(scaled, samples >= 1) if labels else scaled
 
 
 def _without_alpha(pixels: np.ndarray) -> np.ndarray:
@@ -79,55 +108,56 @@ def _brightness(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
     return level, cv2.norm(level, cv2.min(cv2.min(red, green), blue), cv2.NORM_INF) > NOISE
 
 
-def _cut(pixels: np.ndarray, source: object, lossy: bool) -> np.ndarray:
-    """Cut halfway between the background and the darkest class."""
-    level, coloured = _brightness(pixels)
-    peak = int(level.max())
-    if peak <= NOISE:
-        return _cut_faint(level, peak, source, lossy)
-    if np.count_nonzero(level == peak) == np.count_nonzero(level) < level.size:
-        return level > 0
-    if not lossy and _has_solid_patch(level == 1) and _has_solid_patch(level == 0):
-        raise InputError(
-            f"{source}: the mask has areas of 0, 1 and {peak}, and it is unclear which are polyp. "
-            "Save 0 for the background and one value for the polyp."
-        )
-    if not cv2.countNonZero(cv2.inRange(level, np.array(NOISE + 1), np.array(254 - NOISE))):
-        return level > 128
-    _refuse_photograph(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if coloured else level, source)
-    low = int(level.min())
-    if peak - low <= NOISE:
-        raise InputError(
-            f"{source}: the mask is one shade all over, neither black nor white. Save an empty mask as black."
-        )
-    background = low if low > NOISE // 2 else 0
-    classes = [value for value in _flat_levels(level) if value > low + NOISE]
-    darkest = min(classes, default=peak)
-    cut = 128 if darkest >= 248 and background == 0 else (background + darkest + 1) // 2
-    mask = level > cut
-    if coloured:
-        # Where two colours meet, each pixel holds half of both and falls under the cut.
-        closed = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-        mask |= closed.view(bool) & (level > (background + cut) // 2)
-    return mask
+def _above_ground(pixels: np.ndarray, level: np.ndarray, source: object) -> np.ndarray:
+    """How far each pixel is from the ground: black if the border shows some, else the border's own dark colour.
+
+    White and the label 1 are never the ground, since an empty mask on them could not be told from a full one.
+    """
+    if min(level.shape) < _SMALLEST or not _corners(level).all():
+        return level
+    shades = _border(level)
+    ground = np.median(_border(pixels)[shades <= int(shades.min()) + NOISE], axis=0).astype(np.uint8)
+    distance = _brightness(cv2.absdiff(pixels, np.full_like(pixels, ground)))[0]
+    share = np.mean(_border(distance) <= NOISE)
+    if ground.max() <= NOISE:
+        found = share >= 0.25 or _corners(distance).min() <= NOISE
+    else:
+        found = share >= 0.75 and ground.max() < 255 - NOISE and not _has_solid_patch(level < ground.max() // 2)
+    if not found or (ground.any() and distance.max() <= NOISE):
+        raise _unclear(source, "has no black background: it looks inverted, is one shade, or has labels from 1 up")
+    return distance
 
 
-def _cut_faint(level: np.ndarray, peak: int, source: object, lossy: bool) -> np.ndarray:
-    """A picture that looks black holds labels (0, 1, 2...) or the compression noise of an empty mask."""
-    mask = level > 0
-    if peak <= 1 and not lossy:
-        return mask
-    area = np.count_nonzero(mask)
-    changes = np.count_nonzero(level[1:] != level[:-1]) + np.count_nonzero(level[:, 1:] != level[:, :-1])
-    if not lossy:
-        drawn = area < level.size and (changes < area or np.count_nonzero(level == peak) == area)
-        return mask if drawn else np.zeros_like(mask)
-    if changes < area / 2 and _has_solid_patch(mask) and _has_solid_patch(~mask):
-        raise InputError(
-            f"{source}: the mask's values are at most {peak} and it is a JPEG, which blurs such small labels. "
-            "Save it as PNG, or with 255 for the polyp."
-        )
-    return np.zeros_like(mask)
+def _corners(level: np.ndarray) -> np.ndarray:
+    return level[:: level.shape[0] - 1, :: level.shape[1] - 1]
+
+
+def _border(array: np.ndarray) -> np.ndarray:
+    return np.concatenate([array[0], array[-1], array[:, 0], array[:, -1]])
+
+
+def _darkest_class(level: np.ndarray, lossy: bool) -> int:
+    """The lowest level that was drawn, rather than left by a soft edge or by compression."""
+    lowest, peak = int((level - np.uint8(1)).min()) + 1, int(level.max())  # 0 wraps round to the top
+    if lowest == peak or peak <= NOISE:
+        return lowest
+    if not lossy and 2 * _steps(area := level == lowest) < np.count_nonzero(area):
+        return lowest
+    # An eighth of the peak is still black: CVC-ClinicDB has such areas where a polyp leaves the field of view.
+    if not _has_solid_patch(_between(level, peak // 8 + 1, 254 - NOISE)):
+        return peak
+    return min((value for value in _flat_levels(level) if value > peak // 8), default=peak)
+
+
+def _is_drawn(level: np.ndarray) -> bool:
+    """Whether faint values are labels. Noise changes from pixel to pixel."""
+    area = np.count_nonzero(level)
+    return bool(np.count_nonzero(level == level.max()) == area or _steps(level) < area)
+
+
+def _steps(level: np.ndarray) -> int:
+    """The number of neighbouring pixels that differ."""
+    return int(np.count_nonzero(level[1:] != level[:-1]) + np.count_nonzero(level[:, 1:] != level[:, :-1]))
 
 
 def _refuse_photograph(grey: np.ndarray, source: object) -> None:
@@ -149,19 +179,19 @@ def _flat_levels(level: np.ndarray) -> list[int]:
     counts = _histogram(level)
     nearby = np.convolve(counts, np.array([1, 1, 1, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1]) / 8, mode="same")
     spikes = np.flatnonzero(counts > 4 * nearby).tolist()
-    return [value for value in spikes if value > NOISE // 2 and _has_solid_patch(_near(level, value), 5)]
+    return [value for value in spikes if value > 2 and _has_solid_patch(_between(level, value - 2, value + 2))]
 
 
-def _near(level: np.ndarray, value: int) -> np.ndarray:
-    return (level >= max(value - 2, 0)) & (level <= min(value + 2, 255))
+def _between(level: np.ndarray, low: int, high: int) -> np.ndarray:
+    return cv2.inRange(level, np.array(low), np.array(high))
 
 
 def _histogram(level: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
     return cv2.calcHist([level], [0], where, [256], [0, 256]).ravel()
 
 
-def _has_solid_patch(mask: np.ndarray, side: int = _SOLID) -> bool:
-    return bool(np.count_nonzero(mask) >= side * side and _eroded(mask, side).any())
+def _has_solid_patch(mask: np.ndarray) -> bool:
+    return bool(np.count_nonzero(mask) >= 25 and _eroded(mask, 5).any())
 
 
 def _eroded(mask: np.ndarray, side: int) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""What every reader returns: a file's header, and a way to decode its frames one at a time."""
+"""Opening a file with the reader that its content calls for. Each gives the header, and frames one at a time."""
 
+import importlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from paan_monai.errors import InputError
+from paan_monai.imaging.formats import format_of
 from paan_monai.imaging.limits import check_size
 
 DEFAULT_RATE = Fraction(25)  # for files that record no timing
+_READERS = {"DICOM": "dicom", "NIfTI": "volume", "NRRD": "volume", "video": "video"}
 
 
 class Stored(NamedTuple):
@@ -34,6 +37,7 @@ class Source:
     decode: Callable[[], Iterator[Stored]]
     rate: Fraction = DEFAULT_RATE
     pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height
+    turn: int = 1  # the EXIF orientation that is applied to a picture
     lossy: bool = False
     video: bool = False
     not_endoscopy: str = ""  # what the file is, if it can hold a mask but no frame
@@ -63,3 +67,27 @@ def timed(
     for number, (samples, duration) in enumerate(zip(frames, chain(durations, repeat(float(1 / rate))), strict=False)):
         yield Stored(number, time, duration, samples)
         time += duration
+
+
+def open_source(path: str | Path) -> Source:
+    """Read the header of a file in any supported format."""
+    path = Path(path)
+    kind = format_of(path)
+    reader = importlib.import_module(f"paan_monai.imaging.readers.{_READERS.get(kind, 'picture')}")
+    return reader.open_source(path, kind)
+
+
+def open_endoscopy(path: str | Path) -> Source:
+    """The same, but refusing scans and masks, on which the network would give a meaningless answer."""
+    source = open_source(path)
+    if source.not_endoscopy:
+        raise InputError(f"{path}: is {source.not_endoscopy}, not an endoscopy image. Give colour colonoscopy frames.")
+    return source
+
+
+def only_frame(source: Source) -> np.ndarray:
+    """The samples of a still image."""
+    if source.is_clip:
+        raise InputError(f"{source.path}: holds many frames, where one image is needed. Export its frames as PNG.")
+    (frame,) = source
+    return frame.samples

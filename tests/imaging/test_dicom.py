@@ -1,4 +1,6 @@
 import io
+import shutil
+import subprocess
 import warnings
 from pathlib import Path
 
@@ -39,6 +41,19 @@ def unmarked_rgb_jpeg(path, frames):
     return make_dicom(path, frames, syntax=uid.JPEGBaseline8Bit, pixels=pixels)
 
 
+def unmarked_ybr_jpeg(path, frames, subsampling):
+    """An ordinary JPEG without its JFIF segment, under a header that still says RGB."""
+    streams = [encoded(frame, quality=95, subsampling=subsampling) for frame in frames]
+    return make_dicom(path, frames, syntax=uid.JPEGBaseline8Bit, pixels=[each[:2] + each[20:] for each in streams])
+
+
+def encapsulated(path, frames, **tags):
+    """Encapsulated Uncompressed, which pydicom does not write: its UID takes the place of one as long."""
+    make_dicom(path, frames, syntax=uid.JPEGBaseline8Bit, pixels=[frame.tobytes() for frame in frames], **tags)
+    path.write_bytes(path.read_bytes().replace(uid.JPEGBaseline8Bit.encode(), b"1.2.840.10008.1.2.1.98"))
+    return path
+
+
 def halved(path, frames):
     pairs = ybr(frames).reshape(-1, 6)[:, [0, 3, 1, 2]]
     return make_dicom(path, frames, pixels=pairs.tobytes(), PhotometricInterpretation="YBR_FULL_422")
@@ -62,6 +77,8 @@ LOSSLESS = {
     "implicit": lambda p, f: make_dicom(p, f, syntax=uid.ImplicitVRLittleEndian),
     "planes": lambda p, f: make_dicom(p, f, pixels=np.stack(f).transpose(0, 3, 1, 2).tobytes(), PlanarConfiguration=1),
     "12 bits": lambda p, f: make_dicom(p, np.rint(np.stack(f) / 255 * 4095).astype("u2"), BitsStored=12, HighBit=11),
+    "encapsulated": encapsulated,
+    "encapsulated 16 bits": lambda p, f: encapsulated(p, np.stack(f) * np.uint16(257)),
     "rle": lambda p, f: compressed(p, f, uid.RLELossless),
     "jpeg 2000": lambda p, f: make_dicom(p, f, syntax=uid.JPEG2000Lossless, pixels=[encoded(x, "JPEG2000") for x in f]),
 }
@@ -75,6 +92,9 @@ LOSSY = {
     "jpeg labelled rgb": lambda p, f: jpeg(p, f, "RGB"),
     "jpeg adobe rgb": lambda p, f: jpeg(p, f, "RGB", keep_rgb=True),
     "jpeg unmarked rgb": unmarked_rgb_jpeg,
+    "jpeg unmarked 420": lambda p, f: unmarked_ybr_jpeg(p, f, "4:2:0"),
+    "jpeg unmarked 422": lambda p, f: unmarked_ybr_jpeg(p, f, "4:2:2"),
+    "ybr encapsulated": lambda p, f: encapsulated(p, ybr(f), PhotometricInterpretation="YBR_FULL"),
 }
 
 
@@ -87,7 +107,7 @@ def test_stills_and_clips_give_rgb(tmp_path, name):
     assert error(np.stack([frame.rgb for frame in open_clip(clip)]), np.stack(FRAMES)) <= tolerance
 
 
-@pytest.mark.parametrize("name", ["explicit", "rle", "jpeg", "jpeg in fragments"])
+@pytest.mark.parametrize("name", ["explicit", "encapsulated", "rle", "jpeg", "jpeg in fragments"])
 @pytest.mark.parametrize("share", [0.55, 0.62, 0.7])
 def test_a_clip_that_breaks_off_gives_its_whole_frames(tmp_path, name, share):
     frames = []
@@ -131,6 +151,18 @@ def test_colour_bars_written_by_other_toolkits(name):
     folder = Path(pydicom.__file__).parent / "data" / "test_files"
     bars = pydicom.dcmread(folder / "SC_rgb_rle.dcm").pixel_array
     assert error(read_frame(folder / f"{name}.dcm")[5::10], bars[5::10]) < 3
+
+
+@pytest.mark.filterwarnings("ignore:Expected explicit VR")
+@pytest.mark.parametrize("name", ["SC_rgb_jpeg", "SC_jpeg_no_color_transform", "SC_rgb_jpeg_app14_dcmd"])
+def test_rgb_jpegs_with_a_short_or_no_adobe_segment(name):
+    path = Path(pydicom.__file__).parent / "data" / "test_files" / f"{name}.dcm"
+    assert np.array_equal(read_frame(path), pydicom.dcmread(path).pixel_array)
+
+
+def test_encapsulated_frames_of_odd_length_are_padded_apart(tmp_path):
+    frames = pictures(3, (5, 7))
+    assert np.array_equal([frame.rgb for frame in open_clip(encapsulated(tmp_path / "a.dcm", frames))], frames)
 
 
 def test_jpeg_ls(tmp_path):
@@ -227,6 +259,60 @@ def test_seg_of_a_clip_refers_to_frames_and_invents_no_geometry(tmp_path, make, 
     assert seg.LossyImageCompression == ("00" if make is make_dicom else "01")
     used = {element.keyword for element in seg.iterall()}
     assert not used & {"FrameOfReferenceUID", "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"}
+
+
+def method_code():
+    code = pydicom.Dataset()
+    code.update({"CodeValue": "113100", "CodingSchemeDesignator": "DCM", "CodeMeaning": "Profil de confidentialité"})
+    return {"PatientIdentityRemoved": "YES", "DeidentificationMethodCodeSequence": [code]}
+
+
+def test_seg_says_how_the_identity_was_removed(tmp_path):
+    write_seg(make_dicom(tmp_path / "a.dcm", FRAMES[:1], **method_code()), blob(), tmp_path / "seg.dcm")
+    (code,) = pydicom.dcmread(tmp_path / "seg.dcm").DeidentificationMethodCodeSequence
+    assert (code.CodeValue, code.CodeMeaning) == ("113100", "Profil de confidentialité")
+
+
+SOURCES = {
+    "still": lambda p: make_dicom(p, FRAMES[:1]),
+    "clip": lambda p: make_dicom(p, FRAMES, BodyPartExamined="COLON"),
+    "jpeg": lambda p: jpeg(p, FRAMES),
+    "video": lambda p: video(p, FRAMES),
+    "method as code": lambda p: make_dicom(p, FRAMES[:1], **method_code()),
+    "method as text": lambda p: make_dicom(p, FRAMES[:1], PatientIdentityRemoved="YES", DeidentificationMethod="Own"),
+    "no method": lambda p: make_dicom(p, FRAMES[:1], PatientIdentityRemoved="YES", DeidentificationMethod=""),
+    "square pixels": lambda p: make_dicom(p, FRAMES[:1], PixelAspectRatio=[1, 1]),
+    "wide pixels": lambda p: make_dicom(p, FRAMES[:1], PixelAspectRatio=[3, 4]),
+    "once lossy": lambda p: make_dicom(
+        p,
+        FRAMES[:1],
+        LossyImageCompression="01",
+        LossyImageCompressionRatio=9,
+        LossyImageCompressionMethod="ISO_10918_1",
+    ),
+}
+
+
+@pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dicom3tools is not installed")
+@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("found", [True, False])
+def test_dciodvfy_finds_no_error_in_a_seg(tmp_path, name, found):
+    source = SOURCES[name](tmp_path / "a.dcm")
+    write_seg(source, [blob() & found for _ in open_clip(source)], tmp_path / "seg.dcm")
+    lines = subprocess.run(
+        ["dciodvfy", tmp_path / "seg.dcm"], capture_output=True, errors="replace"
+    ).stderr.splitlines()
+    assert "Segmentation" in lines
+    assert [line for line in lines if "Error" in line] == []
+
+
+@pytest.mark.parametrize("declared", [pictures(5, (64, 128)), FRAMES[:4], FRAMES[:1]], ids=["rows", "four", "one"])
+def test_a_video_that_its_header_misdescribes_gets_no_seg(tmp_path, declared):
+    content = make_video(tmp_path / "a.mp4", FRAMES).read_bytes()
+    source = make_dicom(tmp_path / "a.dcm", declared, syntax=uid.MPEG4HP41, pixels=[content])
+    with pytest.raises(InputError, match=r"a\.dcm.*than its header"):
+        write_seg(source, [blob() for _ in open_clip(source)], tmp_path / "seg.dcm")
+    assert not (tmp_path / "seg.dcm").exists()
 
 
 def test_seg_with_nothing_found(tmp_path):

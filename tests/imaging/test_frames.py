@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from paan_monai.errors import InputError
 from paan_monai.imaging.clips import is_clip, open_clip
@@ -89,10 +89,35 @@ def test_exif_orientation_is_applied(tmp_path, suffix, turn):
     assert read_shape(tmp_path / f"a{suffix}") == expected.shape[:2]
 
 
-@pytest.mark.parametrize("turn", [3, 6])
-def test_orientation_of_a_deep_tiff(tmp_path, turn):
-    tifffile.imwrite(tmp_path / "a.tif", RGB.astype(np.uint16) * 257, extratags=[(274, "H", 1, turn)])
-    assert np.array_equal(read_frame(tmp_path / "a.tif"), np.rot90(RGB, 2 if turn == 3 else -1))
+def as_shown(turn):
+    image = Image.fromarray(RGB)
+    image.getexif()[274] = turn
+    return np.array(ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize("turn", range(1, 9))
+@pytest.mark.parametrize("planar", [False, True])
+@pytest.mark.parametrize(("dtype", "scale"), [("u1", 1), ("u2", 257), (">u2", 257), ("f2", 1), ("f4", 1), ("f8", 1)])
+def test_orientation_of_any_tiff(tmp_path, turn, planar, dtype, scale):
+    samples = (RGB.astype(int) * scale).astype(dtype)
+    options = {"photometric": "rgb", "planarconfig": 1 + planar, "extratags": [(274, "H", 1, turn)]}
+    tifffile.imwrite(tmp_path / "a.tif", samples.transpose(2, 0, 1) if planar else samples, **options)
+    assert np.array_equal(read_frame(tmp_path / "a.tif"), as_shown(turn))
+    assert read_shape(tmp_path / "a.tif") == as_shown(turn).shape[:2]
+
+
+@pytest.mark.parametrize("turn", range(1, 9))
+@pytest.mark.parametrize("deep", [False, True])
+def test_orientation_after_a_pngs_pixels(tmp_path, turn, deep):
+    exif = Image.Exif()
+    exif[274] = turn
+    content = cv2.imencode(".png", RGB[..., ::-1] * np.uint16(257) if deep else RGB[..., ::-1])[1].tobytes()
+    with (tmp_path / "a.png").open("wb") as file:
+        file.write(content[:-12])
+        PngImagePlugin.putchunk(file, b"eXIf", exif.tobytes()[6:])
+        file.write(content[-12:])
+    assert np.array_equal(read_frame(tmp_path / "a.png"), as_shown(turn))
+    assert read_shape(tmp_path / "a.png") == as_shown(turn).shape[:2]
 
 
 def test_content_counts_not_the_name(tmp_path):

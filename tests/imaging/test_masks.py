@@ -36,6 +36,13 @@ EXACT = {
     "0-1.png": MASK.view(np.uint8),
     "0-1 rgb.png": painted((0, 0, 0), (1, 1, 1), (1, 1, 1)),
     "0-1 rgba.png": painted((0, 0, 0, 255), (1, 1, 1, 255), (1, 1, 1, 255)),
+    "0-2.png": painted(0, 2, 2),
+    "labels.png": LABELS,
+    "instances.png": painted(0, 3, 47),
+    "16-bit instances.png": np.array([0, 1001, 1002], np.uint16)[LABELS],
+    "float labels.tif": LABELS.astype(np.float32),
+    "jet.png": painted((0, 0, 127), (127, 0, 0), (127, 0, 0)),
+    "viridis classes.png": painted((68, 1, 84), (59, 82, 139), (253, 231, 36)),
     "1-bit.png": MASK,
     "1-bit.tif": MASK,
     "palette.png": palette([(0, 0, 0), (128, 0, 0), (0, 128, 0)]),
@@ -60,7 +67,11 @@ EXACT = {
     "float.tif": MASK.astype(np.float32),
 }
 ONLY_AS_MASKS = {
-    "labels.png": LABELS,
+    "25 and 50.png": painted(0, 25, 50),
+    "76 and 29.png": painted(0, 76, 29),
+    "38 and 15.png": painted(0, 38, 15),
+    "2 and 255.png": painted(0, 2, 255),
+    "16-bit 10 and 1000.png": np.array([0, 10, 1000], np.uint16)[LABELS],
     "grey classes.png": painted(0, 76, 150),
     "0-128-255.png": painted(0, 128, 255),
     "video range.png": painted(16, 235, 235),
@@ -91,8 +102,29 @@ def test_a_mask_given_as_a_prediction_is_certain(tmp_path, name):
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float64, np.int32, bool])
 def test_arrays_saved_as_they_were(tmp_path, dtype):
-    tifffile.imwrite(tmp_path / "a.tif", MASK.astype(dtype), photometric="minisblack")
+    for options in ({}, {"photometric": "minisblack"}, {"compression": "zlib", "metadata": None}):
+        tifffile.imwrite(tmp_path / "a.tif", MASK.astype(dtype), **options)
+        assert np.array_equal(read_mask(tmp_path / "a.tif"), MASK)
+        assert np.array_equal(read_map(tmp_path / "a.tif"), WHITE)
+
+
+def test_a_white_is_zero_tiff_of_another_writer_is_read_as_shown(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", ~MASK, photometric="miniswhite", software="a scanner", metadata=None)
     assert np.array_equal(read_mask(tmp_path / "a.tif"), MASK)
+
+
+@pytest.mark.parametrize("classes", [(25, 50), (76, 29), (38, 15)])
+def test_faint_classes_with_soft_edges(tmp_path, classes):
+    mask = read_mask(saved(tmp_path, "a.png", cv2.blur(painted(0, *classes), (3, 3))))
+    edge = cv2.morphologyEx(WHITE, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
+    assert np.array_equal(mask[~edge], MASK[~edge])
+
+
+@pytest.mark.parametrize("colours", [(0, 255), (0, 1), (0, 25), (16, 235), ((0, 0, 0), (255, 0, 0))])
+@pytest.mark.parametrize("centre", [(0, 0), (64, 96), (50, 40)])
+def test_large_polyps_that_touch_the_border(tmp_path, colours, centre):
+    mask = blob(centre=centre, axes=(80, 75))
+    assert np.array_equal(read_mask(saved(tmp_path, "a.png", np.array(colours, np.uint8)[mask.view(np.uint8)])), mask)
 
 
 @pytest.mark.parametrize("value", [1, 255, 65535])
@@ -152,6 +184,15 @@ def test_any_small_mask_survives_a_round_trip(tmp_path_factory, mask):
         ("a.png", np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8), "photograph"),
         ("a.png", ~WHITE, "inverted"),
         ("a.jpg", MASK.view(np.uint8), "JPEG"),
+        ("a.jpg", blob(axes=(7, 6)).view(np.uint8), "JPEG"),
+        ("a.jpg", painted(0, 76, 29), "JPEG"),
+        ("a.png", painted(1, 2, 2), "no black background"),
+        ("a.jpg", painted(1, 2, 2), "no black background"),
+        ("a.png", painted((255, 255, 255), (255, 0, 0), (0, 255, 0)), "no black background"),
+        ("a.jpg", painted((255, 255, 255), (255, 0, 0), (255, 0, 0)), "no black background"),
+        ("a.png", palette([(255, 255, 255), (128, 0, 0), (0, 0, 255)]), "no black background"),
+        ("a.png", painted((0, 215, 255), (255, 0, 204), (255, 0, 204)), "no black background"),
+        ("a.png", painted(*[(0, 215, 255)] * 3), "one shade"),
         ("a.png", painted(0, 1, 255), "unclear"),
         ("a.png", BLACK + 100, "one shade"),
         ("a.tif", MASK * np.float32(9) - 4, "logits"),
@@ -176,9 +217,31 @@ def test_maps_keep_their_levels(tmp_path):
         assert np.array_equal(read_map(saved(tmp_path, name, content)), levels)
 
 
-def test_a_faint_map_does_not_become_a_mask(tmp_path):
-    write_map(tmp_path / "a.png", MASK * np.float32(0.004))
-    assert read_map(tmp_path / "a.png").max() <= 1
+@pytest.mark.parametrize("peak", [0.004, 0.008, 0.1, 0.3])
+def test_a_faint_map_that_we_write_does_not_become_a_mask(tmp_path, peak):
+    write_map(tmp_path / "a.png", MASK * np.float32(peak))
+    assert np.abs(read_map(tmp_path / "a.png") - MASK * peak * 255).max() < 1.1
+
+
+@pytest.mark.parametrize("peak", [2, 3, 5, 30, 100])
+@pytest.mark.parametrize("sigma", [1, 3, 10])
+def test_a_faint_map_is_not_taken_for_labels(tmp_path, peak, sigma):
+    soft = cv2.GaussianBlur(MASK.astype(np.float32), None, sigma)
+    levels = np.rint(soft / soft.max() * peak).astype(np.uint8)
+    assert np.array_equal(read_map(saved(tmp_path, "a.png", levels)), levels)
+    assert np.array_equal(read_map(saved(tmp_path, "a.tif", MASK * np.float32(peak / 255))), MASK * peak)
+
+
+def test_a_flat_grey_prediction_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"a\.png.*a label or a low probability"):
+        read_map(saved(tmp_path, "a.png", painted(0, 76, 76)))
+
+
+def test_every_published_map_keeps_its_levels(real_data):
+    paths = list(real_data.glob("*-predictions/**/*.png"))
+    assert len(paths) > 1000
+    for path in paths:
+        assert np.array_equal(read_map(path), cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)), path
 
 
 def test_every_real_mask(real_data):

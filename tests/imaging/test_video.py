@@ -1,3 +1,4 @@
+import struct
 from fractions import Fraction
 
 import av
@@ -7,6 +8,8 @@ import pytest
 
 from paan_monai.errors import InputError
 from paan_monai.imaging.clips import is_clip, open_clip
+from paan_monai.imaging.discovery import find_files
+from paan_monai.imaging.formats import VIDEO_SUFFIXES
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.video_writer import write_video
 from tests.imaging.makers import cut, error, make_video, picture, pictures
@@ -55,6 +58,33 @@ def test_containers_give_every_frame_on_time(tmp_path, name):
     assert [frame.index for frame in frames] == list(range(40))
     assert [frame.time for frame in frames] == pytest.approx(np.arange(40) / 25)
     assert max(error(frame.rgb, rgb) for frame, rgb in zip(frames, FRAMES, strict=True)) < 3
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        *[(name, "mpeg2video") for name in ("a.vob", "a.mxf", "a.m2v", "a.m2t")],
+        *[(name, "libx264") for name in ("a.flv", "a.f4v", "a.h264", "a.3gp")],
+        *[("a.asf", "wmv2"), ("a.flv", "flv"), ("a.hevc", "libx265"), ("a.h265", "libx265"), ("a.ogv", "libvpx")],
+    ],
+)
+def test_recorders_formats_are_found_in_a_folder_and_read(tmp_path, name, codec):
+    make_video(tmp_path / name, FRAMES[:12], codec, options={"x265-params": "log-level=none"})
+    (path,) = find_files(tmp_path, VIDEO_SUFFIXES)
+    frames = list(open_clip(path))
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(12) / 25)
+    assert error(np.stack([frame.rgb for frame in frames]), np.stack(FRAMES[:12])) < 3
+
+
+def test_dv(tmp_path):
+    make_video(tmp_path / "a.dv", frames := pictures(2, (576, 720)), "dvvideo")
+    (path,) = find_files(tmp_path, VIDEO_SUFFIXES)
+    assert error(np.stack([frame.rgb for frame in open_clip(path)]), np.stack(frames)) < 3
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.flv", "libx264"), ("a.mxf", "mpeg2video"), ("a.vob", "mpeg2video")])
+def test_recorders_formats_that_break_off(tmp_path, name, codec):
+    assert until_error(cut(make_video(tmp_path / name, pictures(12, (288, 384)), codec), 0.7))
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -158,13 +188,32 @@ def test_rotation_and_pixel_shape_reach_the_output(tmp_path, degrees, mirrored):
         assert error(frame.to_ndarray(format="rgb24"), expected) < 5
 
 
+def woven_fields(left=0):
+    fields = [np.full((96, 128, 3), 30, np.uint8) for _ in range(12)]
+    for step, field in enumerate(fields):
+        field[:, left + 8 * step : left + 8 * step + 24] = 220
+    return [np.where(np.arange(96)[:, None, None] % 2, fields[n + 1], fields[n]) for n in range(0, 12, 2)]
+
+
+@pytest.mark.parametrize("left", [0, 64])
+@pytest.mark.parametrize("layout", ["bgr24", "bgra"])
+def test_uncompressed_avi_is_deinterlaced_whichever_way_up(tmp_path, left, layout):
+    woven = woven_fields(left)[:3]
+    for frame in woven:
+        frame[:8] = 120
+    down = make_video(tmp_path / "down.avi", woven, "rawvideo", layout=layout)
+    up = make_video(tmp_path / "up.avi", [frame[::-1].copy() for frame in woven], "rawvideo", layout=layout)
+    # In the bitmap header, a positive height means that the last row comes first.
+    up.write_bytes(up.read_bytes().replace(struct.pack("<3i", 40, 128, -96), struct.pack("<3i", 40, 128, 96)))
+    for first, second, combed in zip(open_clip(down), open_clip(up), woven, strict=True):
+        assert np.array_equal(first.rgb, second.rgb)
+        assert error(first.rgb[::2], first.rgb[1::2]) < error(combed[::2], combed[1::2]) / 5
+
+
 @pytest.mark.parametrize(("codec", "name"), [("mpeg2video", "a.mpg"), ("libx264", "a.mp4"), ("libx264", "a.avi")])
 @pytest.mark.parametrize("marked", [True, False])
 def test_interlaced_video_loses_its_combing(tmp_path, codec, name, marked):
-    fields = [np.full((96, 128, 3), 30, np.uint8) for _ in range(12)]
-    for step, field in enumerate(fields):
-        field[:, 8 * step : 8 * step + 24] = 220
-    woven = [np.where(np.arange(96)[:, None, None] % 2, fields[n + 1], fields[n]) for n in range(0, 12, 2)]
+    woven = woven_fields()
     path = make_video(tmp_path / name, woven, codec, options={"flags": "+ildct+ilme"} if marked else {})
     frames = list(open_clip(path))
     assert [frame.time for frame in frames] == pytest.approx(np.arange(6) / 25)

@@ -18,6 +18,9 @@ def is_cut_short(file: IO[bytes]) -> bool:
     elif start.startswith(_ASF):
         at = start.find(_ASF_FILE_PROPERTIES)
         short = at > 0 and int.from_bytes(start[at + 40 : at + 48], "little") > size
+    elif start.startswith(b"\x06\x0e\x2b\x34"):  # MXF: after its key and length, the header locates the footer
+        at = 41 + max(start[16] - 0x80, 0)
+        short = int.from_bytes(start[at : at + 8]) > size
     elif start[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip"):
         short = _mp4_end(file, size) > size
     elif start[:377:188] == b"GGG":

@@ -27,6 +27,7 @@ from paan_monai.imaging.source import DEFAULT_RATE, Source, timed
 _OTHER_MODALITIES = ("CT", "MR", "PT", "NM", "US", "IVUS", "CR", "DX", "MG", "XA", "RF", "OCT", "OPT", "OP", "SM")
 _JPEG = tuple(f"1.2.840.10008.1.2.4.{number}" for number in (50, 51, 57, 70))  # two lossy, then two lossless
 _VIDEO = tuple(f"1.2.840.10008.1.2.4.{number}" for number in range(100, 109))
+_UNCOMPRESSED = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, "1.2.840.10008.1.2.1.98")
 _FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP")
 _PIXEL_DATA, _ITEM = b"\xe0\x7f\x10\x00", b"\xfe\xff\x00\xe0"
 _PIXEL_FORMAT = ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation")
@@ -117,11 +118,12 @@ def _timing(header: Any) -> tuple[Fraction, list[float]]:
 
 
 def _decode(path: Path, header: Any, offset: int, count: int) -> Iterator[np.ndarray]:
-    native = _syntax(header) in (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
     done = 0
     with decoding(path, "DICOM"), path.open("rb") as file:
         file.seek(offset)
-        frames = _native_frames(file, header) if native else _compressed_frames(path, file, header)
+        frames = (
+            _native_frames(file, header) if _syntax(header) in _UNCOMPRESSED else _compressed_frames(path, file, header)
+        )
         for samples, colours in islice(frames, count):
             yield _displayed(path, samples, colours, header)
             done += 1
@@ -136,22 +138,27 @@ def _native_frames(file: IO[bytes], header: Any) -> Iterator[tuple[np.ndarray, s
     if channels not in (1, 3) or bits not in (1, 8, 16):
         raise ValueError
     file.seek(-4, io.SEEK_CUR)
-    (left,) = struct.unpack("<I", file.read(4))
-    # Decompressors often leave the label of 4:2:2 on pixels that they have expanded.
-    halved = colours.endswith("_422") and left < rows * columns * 3 * int(header.get("NumberOfFrames") or 1)
-    values = rows * columns * (2 if halved else channels)
-    size = -(-values * bits // 8)
-    while left >= size and len(content := bytearray(file.read(size))) == size:
-        left -= size
-        flat = np.frombuffer(content, f"<{'i' if header.PixelRepresentation else 'u'}{max(bits // 8, 1)}")
-        if bits == 1:
-            yield np.unpackbits(flat, count=values, bitorder="little").reshape(rows, columns), colours
-        elif halved:
-            yield flat.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]].reshape(rows, columns, 3), colours
-        elif header.get("PlanarConfiguration") and channels == 3:
-            yield cv2.merge(list(flat.reshape(3, rows, columns))), colours
-        else:
-            yield flat.reshape((rows, columns, 3) if channels == 3 else (rows, columns)), colours
+    (total,) = struct.unpack("<I", file.read(4))
+    count = int(header.get("NumberOfFrames") or 1)
+    # Encapsulated, the pixels have no total length, and each frame is a fragment.
+    parts = ((length, 1) for _, length in _fragments(file)) if total == 0xFFFFFFFF else [(total, count)]
+    for length, frames in parts:
+        # Decompressors often leave the label of 4:2:2 on pixels that they have expanded.
+        halved = colours.endswith("_422") and length < rows * columns * 3 * frames
+        values = rows * columns * (2 if halved else channels)
+        size = -(-values * bits // 8)
+        for _ in range(min(frames, length // size)):
+            if len(content := bytearray(file.read(size))) < size:
+                return
+            flat = np.frombuffer(content, f"<{'i' if header.PixelRepresentation else 'u'}{max(bits // 8, 1)}")
+            if bits == 1:
+                yield np.unpackbits(flat, count=values, bitorder="little").reshape(rows, columns), colours
+            elif halved:
+                yield flat.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]].reshape(rows, columns, 3), colours
+            elif header.get("PlanarConfiguration") and channels == 3:
+                yield cv2.merge(list(flat.reshape(3, rows, columns))), colours
+            else:
+                yield flat.reshape((rows, columns, 3) if channels == 3 else (rows, columns)), colours
 
 
 def _fragments(file: IO[bytes]) -> Iterator[tuple[int, int]]:
@@ -185,7 +192,9 @@ def _decompress(path: Path, content: bytes, header: Any) -> tuple[np.ndarray, st
         image = open_picture(io.BytesIO(content), "JPEG")
         if image.mode != "RGB":
             return samples_of(image, path), colours
-        if syntax in _JPEG[2:] or (colours == "RGB" and not {"jfif", "adobe"} & image.info.keys()):
+        # A JFIF or whole Adobe segment names the components, and only chroma is ever subsampled.
+        named = {"jfif", "adobe_transform"} & image.info.keys() or len({layer[1:3] for layer in image.layer}) > 1
+        if syntax in _JPEG[2:] or (colours == "RGB" and not named):
             # Only the DICOM header says what the components are, so the decoder must leave them alone.
             image.tile = [image.tile[0]._replace(args=("RGB", "RGB"))]
             return samples_of(image, path), colours

@@ -1,6 +1,7 @@
 """PNG, JPEG, WebP, BMP, GIF and TIFF, with their pages and animations."""
 
 import importlib
+import io
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,7 @@ from paan_monai.imaging.limits import check_size
 from paan_monai.imaging.source import DEFAULT_RATE, Source, Stored, timed
 
 _PLUGINS = {"PNG": "Png", "JPEG": "Jpeg", "WEBP": "WebP", "BMP": "Bmp", "GIF": "Gif", "TIFF": "Tiff"}
-_ORIENTATION, _BITS, _SUBFILE_TYPE, _PLANAR = 274, 258, 254, 284
+_ORIENTATION, _BITS, _SUBFILE_TYPE, _PLANAR, _SOFTWARE = 274, 258, 254, 284, 305
 
 
 def open_source(path: Path, kind: str) -> Source:
@@ -30,18 +31,19 @@ def open_source(path: Path, kind: str) -> Source:
             if kind != "TIFF":
                 raise
             return _open_scientific_tiff(path)
-        if kind == "TIFF" and _is_deep_colour(image) and image.tag_v2.get(_PLANAR) == 2:
+        if kind == "TIFF" and _is_misread_by_pillow(image):
             return _open_scientific_tiff(path)
         width, height = image.size
-        check_size(path, height, width)
-        turn = _orientation(image)
+        turn = _orientation(image, stream)
+        to_apply = 1 if kind == "TIFF" else turn  # the TIFF decoders turn a picture themselves
         pages = _pages(image, path)
         scan = len(pages) > 1 and image.mode[0] in "IF"
     return Source(
         path,
-        (width, height) if turn > 4 else (height, width),
+        (width, height) if to_apply > 4 else (height, width),
         len(pages),
-        lambda: _decode(path, kind, pages, turn),
+        lambda: _decode(path, kind, pages, to_apply),
+        turn=turn,
         lossy=kind == "JPEG" or image.info.get("compression") == "jpeg",
         not_endoscopy="a stack of grey slices" if scan else "",
     )
@@ -68,22 +70,34 @@ def samples_of(image: Any, path: Path) -> np.ndarray:
 
 
 def upright(samples: np.ndarray, turn: int) -> np.ndarray:
-    """Apply an EXIF orientation, 1 to 8."""
+    """Apply an EXIF orientation, 1 to 8. OpenCV is the faster, but takes few types besides uint8."""
+    fast = samples.dtype == np.uint8
     if turn > 4:
-        samples = cv2.transpose(samples) if samples.dtype == np.uint8 else samples.swapaxes(0, 1)
+        samples = cv2.transpose(samples) if fast else samples.swapaxes(0, 1)
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(turn)
-    return samples if flip is None else cv2.flip(samples, flip)
+    if flip is None:
+        return samples
+    return cv2.flip(samples, flip) if fast else np.flip(samples, (0, 1) if flip < 0 else flip)
 
 
-def _orientation(image: Any) -> int:
-    """From the header alone: a PNG's own ``getexif`` decodes it. The TIFF decoders apply the orientation themselves."""
-    if image.format == "TIFF" or "exif" not in image.info:
+def _orientation(image: Any, stream: IO[bytes]) -> int:
+    """Without decoding, as a PNG's own ``getexif`` would in order to reach an eXIf chunk after the pixels."""
+    if image.format == "PNG":
+        stream.seek(8)
+        while (head := stream.read(8))[4:].isalpha() and head[4:] != b"eXIf":
+            stream.seek(int.from_bytes(head[:4], "big") + 4, io.SEEK_CUR)
+        if head[4:] == b"eXIf":
+            image.info["exif"] = stream.read(int.from_bytes(head[:4], "big"))
+    if image.format != "TIFF" and "exif" not in image.info:
         return 1
     try:
-        turn = Image.Image.getexif(image).get(_ORIENTATION)
+        return _valid_turn(Image.Image.getexif(image).get(_ORIENTATION))
     except SyntaxError:  # viewers, too, show a picture with unreadable EXIF as it is stored
         return 1
-    return turn if isinstance(turn, int) and 1 <= turn <= 8 else 1
+
+
+def _valid_turn(turn: object) -> int:
+    return int(turn) if isinstance(turn, int) and 1 <= turn <= 8 else 1
 
 
 def _pages(image: Any, path: Path) -> list[int]:
@@ -134,6 +148,13 @@ def _is_deep_colour(image: Any) -> bool:
     return image.format == "PNG" and any(";16" in str(tile[3]) for tile in image.tile)
 
 
+def _is_misread_by_pillow(tiff: Any) -> bool:
+    """Planes of 16-bit colour; and a bool array saved by tifffile, which marks True as black."""
+    if tiff.mode == "1":
+        return tiff.tag_v2.get(_SOFTWARE) == "tifffile.py"
+    return _is_deep_colour(tiff) and tiff.tag_v2.get(_PLANAR) == 2
+
+
 def _opencv_samples(path: Path, kind: str, page: int) -> np.ndarray:
     with decoding(path, kind):
         _, decoded = cv2.imdecodemulti(np.memmap(path, np.uint8, "r"), cv2.IMREAD_UNCHANGED, range=(page, page + 1))
@@ -166,7 +187,7 @@ def _open_scientific_tiff(path: Path) -> Source:
             for page in tiff.pages:
                 if page.shape != first.shape:
                     raise InputError(f"{path}: its pages differ in size. Save them apart.")
-                yield np.moveaxis(page.asarray(), 0, -1) if page.axes[0] == "S" else page.asarray()
+                yield upright(np.moveaxis(page.asarray(), 0, -1) if page.axes[0] == "S" else page.asarray(), turn)
 
     with tifffile.TiffFile(path) as tiff:
         if not len(tiff.pages):
@@ -178,4 +199,6 @@ def _open_scientific_tiff(path: Path) -> Source:
         if first.samplesperpixel > 4 or first.imagedepth > 1:
             raise InputError(f"{path}: its pages have shape {first.shape}, not that of a frame. Give colour frames.")
         scan = "a stack of grey slices" if count > 1 and first.samplesperpixel == 1 else ""
-        return Source(path, (first.imagelength, first.imagewidth), count, lambda: timed(decode()), not_endoscopy=scan)
+        turn = _valid_turn(first.tags.valueof(_ORIENTATION))
+        shape = (first.imagewidth, first.imagelength) if turn > 4 else (first.imagelength, first.imagewidth)
+        return Source(path, shape, count, lambda: timed(decode()), turn=turn, not_endoscopy=scan)

@@ -24,7 +24,7 @@ from paan_monai.imaging.readers.picture import upright
 from paan_monai.imaging.source import DEFAULT_RATE, Source, Stored
 
 # No playlist format is listed, so a file cannot make FFmpeg open another file or an address.
-_FORMATS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,h264,hevc"
+_FORMATS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,ogg,dv,h264,hevc"
 _COMBED_FRAMES = 50  # slow movement shows too little combing to be seen, so one combed frame speaks for these
 # The signs of a display matrix's a, b, c and d, and the EXIF orientation that does the same.
 _TURNS = {
@@ -184,10 +184,8 @@ def _timed(frames: Iterable[tuple[int, av.VideoFrame]], stream: Any, rate: Fract
         yield this._replace(duration=following.time - this.time) if following else this
 
 
-def _is_combed(frame: av.VideoFrame) -> bool:
+def _is_combed(rows: np.ndarray) -> bool:
     """Whether neighbouring rows differ more than rows two apart, which they do only where two fields have moved."""
-    plane: Any = frame.planes[0]
-    rows = np.frombuffer(plane, np.uint8)[: plane.height * plane.line_size].reshape(plane.height, -1)[:, : plane.width]
     top, middle, bottom = rows[:-2:5], rows[1:-1:5], rows[2::5]
     return (
         bool(top.size) and cv2.norm(top, middle, cv2.NORM_L1) > 1.1 * cv2.norm(top, bottom, cv2.NORM_L1) + top.size / 10
@@ -196,12 +194,12 @@ def _is_combed(frame: av.VideoFrame) -> bool:
 
 def _progressive(frames: Iterable[_Decoded]) -> Iterator[_Decoded]:
     """Deinterlace, one frame out for each frame in. Frame grabbers often record two fields without marking them."""
-    combed_until = -1
+    combed_until, to_grey = -1, VideoReformatter()
 
     def treatment(item: _Decoded) -> tuple[bool, int, int, str]:
         nonlocal combed_until
         frame = item.frame
-        if not frame.interlaced_frame and _is_combed(frame):
+        if not frame.interlaced_frame and _is_combed(to_grey.reformat(frame, format="gray", threads=1).to_ndarray()):
             combed_until = item.number + _COMBED_FRAMES
         return frame.interlaced_frame or item.number <= combed_until, frame.width, frame.height, frame.format.name
 
