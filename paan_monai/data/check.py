@@ -1,23 +1,24 @@
 """The data check: unusable files, odd masks, duplicates, and leaks from training into other sets."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from paan_monai.data.folder_names import Role
-from paan_monai.data.inspection import Inspected, inspect
+from paan_monai.data.folder_names import POLYP_FREE, Role
+from paan_monai.data.groups import find_shots
+from paan_monai.data.inspection import Inspected, inspect, mask_facts
 from paan_monai.data.near_duplicates import TURNS, find_near_duplicates
 from paan_monai.data.samples import Data, Sample
-from paan_monai.data.shots import find_shots
-from paan_monai.errors import refuse
+from paan_monai.errors import InputError, refuse
 
-_LEARNT_FROM = (Role.TRAINING.value, Role.VALIDATION.value)
+_LEARNT_FROM = (Role.TRAINING, Role.VALIDATION)
 FULL = 0.99
-# A still camera makes every frame the twin of every other. Only leaks are listed without bound.
-TWINS_PER_FRAME = 10
+# A still camera makes every frame a near-duplicate of every other. Only leaks are listed without bound.
+PAIRS_PER_FRAME = 10
 
 
 class Duplicate(NamedTuple):
@@ -34,11 +35,11 @@ class Duplicate(NamedTuple):
 
 
 class Overlap(NamedTuple):
-    """How many frames of ``second_set`` have a twin in ``first_set``, and how many of them an identical one."""
+    """How many frames of ``second_set`` have a near-duplicate in ``first_set``, and how many an identical one."""
 
     first_set: str
     second_set: str
-    twins: int
+    near_duplicates: int
     identical: int
 
 
@@ -83,11 +84,11 @@ class Findings:
 
     def describe(self, overlap: Overlap) -> str:
         """An overlap as a sentence."""
-        first, second, twins, identical = overlap
-        counts = f"{second}: {twins} of {len(self.sets[second])} frames have"
+        first, second, count, identical = overlap
+        counts = f"{second}: {count} of {len(self.sets[second])} frames have"
         if first == second:
-            return f"{counts} an earlier twin in the set ({identical} identical)."
-        text = f"{counts} a twin in {first} ({identical} identical)."
+            return f"{counts} an earlier near-duplicate in the set ({identical} identical)."
+        text = f"{counts} a near-duplicate in {first} ({identical} identical)."
         for inner, outer in ((second, first), (first, second)):
             pictures = {found.frame.pixels for found in self.sets[outer]}
             if all(found.frame.pixels in pictures for found in self.sets[inner]):
@@ -112,8 +113,8 @@ def check(data: Data) -> Findings:
     sets, problems = {}, list(data.problems)
     for name, samples in named_sets(data).items():
         sets[name], found = inspect(samples)
-        problems += found
-    notes = [*data.notes, *_shared_groups(data), *_shared_shots(sets)]
+        problems += found + shapeless_masks(name, (sample.mask for sample in samples))
+    notes = [*data.notes, *_shared_groups(data), *_shared_shots(sets), *_turned_apart(sets)]
     return Findings(sets, list(dict.fromkeys(problems)), _duplicates(sets), notes)
 
 
@@ -131,6 +132,30 @@ def quick_check(data: Data) -> list[str]:
     if free := [sample for sample in data.training if not sample.mask]:
         notes.append(f"training: frames with no mask, taken as polyp-free: {len(free)}, such as {free[0].image}.")
     return notes
+
+
+def shapeless_masks(name: str, masks: Iterable[Path | None]) -> list[str]:
+    """The problem with a set whose masks are all empty or full, if it has it. Polyp-free folders are exempt."""
+    paths = [path for path in masks if path and not any(map(POLYP_FREE.fullmatch, path.parts))]
+    try:
+        if not paths or any(0 < mask_facts(path).share < FULL for path in paths):
+            return []
+    except InputError:  # it is reported where the mask is used
+        return []
+    return [
+        f"{name}: all {len(paths)} masks are empty or full, such as {paths[0]}. Save the polyp as 255 on 0, "
+        "or keep frames that have no polyp in a folder named polyp-free."
+    ]
+
+
+def _turned_apart(sets: dict[str, list[Inspected]]) -> list[str]:
+    """Pairs that EXIF turns differently, unless their sizes show that the mask was drawn on the upright frame."""
+    return [
+        f"{sample.image} has EXIF orientation {frame.turn}, but {sample.mask} has {mask.turn}. Check that they match."
+        for found in sets.values()
+        for sample, frame, mask in found
+        if mask and mask.turn != frame.turn and ((mask.turn > 4) == (frame.turn > 4) or len(set(mask.shape)) == 1)
+    ]
 
 
 def _shared_groups(data: Data) -> list[str]:
@@ -168,13 +193,13 @@ def _duplicates(sets: dict[str, list[Inspected]]) -> list[Duplicate]:
     homes = np.repeat(np.arange(len(names)), [len(sets[name]) for name in names])
     leaks = np.array([[is_leak(first, second) for second in names] for first in names])
     duplicates = []
-    for twins in find_near_duplicates([found.frame for found in frames]):
-        # Rank each frame's twins within each other set, the closest first.
-        rival = twins.later * len(names) + homes[twins.earlier]
-        order = np.argsort(rival * 2 - twins.similarity.astype(float), kind="stable")
+    for pairs in find_near_duplicates([found.frame for found in frames]):
+        # Rank each frame's near-duplicates within each other set, the closest first.
+        rival = pairs.later * len(names) + homes[pairs.earlier]
+        order = np.argsort(rival * 2 - pairs.similarity.astype(float), kind="stable")
         rank = np.arange(len(order)) - np.searchsorted(rival[order], rival[order])
-        kept = order[(rank < TWINS_PER_FRAME) | leaks[homes[twins.earlier], homes[twins.later]][order]]
-        for earlier, later, similarity, turn in zip(*(column[kept].tolist() for column in twins), strict=True):
+        kept = order[(rank < PAIRS_PER_FRAME) | leaks[homes[pairs.earlier], homes[pairs.later]][order]]
+        for earlier, later, similarity, turn in zip(*(column[kept].tolist() for column in pairs), strict=True):
             first, second = frames[earlier], frames[later]
             identical = first.frame.pixels == second.frame.pixels
             duplicates.append(

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from enum import StrEnum
 
 from paan_monai.imaging.discovery import shared_depth
 
 
-class Role(StrEnum):
+class Role:
     """What a set of samples is for."""
 
     TRAINING = "training"
@@ -33,7 +32,7 @@ _ROLES = {
 }
 
 
-def role_of(name: str) -> Role | None:
+def role_of(name: str) -> str | None:
     """The role that the name of a folder, or of a datalist's list, gives it."""
     return next((role for role, pattern in _ROLES.items() if pattern.fullmatch(name)), None)
 

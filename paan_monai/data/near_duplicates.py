@@ -47,7 +47,7 @@ def find_near_duplicates(frames: Sequence[FrameFacts]) -> Iterator[NearDuplicate
 
 
 def has_near_duplicate(patterns: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """(N,) bool: which of (N, 2, S, S) appearance patterns has a twin ``among`` (M, 2, S, S) others."""
+    """(N,) bool: which of (N, 2, S, S) appearance patterns has a near-duplicate ``among`` (M, 2, S, S) others."""
     return np.any(_near(_scores(patterns, [_symmetric_parts(view) for view in among.swapaxes(0, 1)])), axis=1)
 
 

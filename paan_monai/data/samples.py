@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Sample:
         return {"image": str(self.image), **label, "name": self.name, "group": self.group or ""}
 
     @classmethod
-    def from_item(cls, item: Mapping[str, Any]) -> Self:
+    def from_item(cls, item: Mapping[str, Any]) -> "Sample":
         """The inverse of ``as_item``."""
         mask = Path(item["label"]) if item.get("label") else None
         return cls(Path(item["image"]), mask, item.get("group") or None, item["name"])

@@ -7,6 +7,7 @@ from paan_monai.data.samples import Data
 from paan_monai.data.splits import check_fraction, fingerprint, split_data
 
 FORMAT_VERSION = 1
+_OVERLAP_KEYS = ("first_set", "second_set", "twins", "identical", "text")
 
 
 def summarise_data(data: Data, fraction: float, polyp_free_fraction: float) -> dict[str, Any]:
@@ -19,7 +20,9 @@ def summarise_data(data: Data, fraction: float, polyp_free_fraction: float) -> d
         "problems": findings.problems,
         "notes": findings.notes,
         "sets": {name: _set(findings, name) for name in findings.sets},
-        "overlaps": [overlap._asdict() | {"text": findings.describe(overlap)} for overlap in findings.overlaps()],
+        "overlaps": [
+            dict(zip(_OVERLAP_KEYS, (*each, findings.describe(each)), strict=True)) for each in findings.overlaps()
+        ],
         "duplicates": [
             pair._asdict() | {"first": str(pair.first), "second": str(pair.second), "leak": is_leak(*sets)}
             for sets, pairs in findings.between_sets().items()

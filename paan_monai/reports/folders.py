@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from paan_monai.data.check import shapeless_masks
 from paan_monai.data.folder_names import IMAGES, MASKS, TEST
 from paan_monai.data.layouts import find_test_sets
 from paan_monai.data.pairing import MASK_MARK, by_name, named_files, pair_folders
@@ -44,6 +45,8 @@ def find_truths(path: Path) -> tuple[Truths, str]:
             name: [Sample(mask, None, None, "") for mask, _ in own.values() if mask and mask.is_file()]
             for name, own in truths.items()
         }
+    for name, own in truths.items():
+        refuse(shapeless_masks(name, (mask for mask, _ in own.values())), "Nothing was scored.")
     return truths, fingerprint(**samples)
 
 

@@ -26,7 +26,7 @@ def put(tmp_path):
 
 @pytest.fixture
 def film():
-    """Draw a shot: a camera that jumps about in one scene of its own tint, so that few of its frames are twins."""
+    """Draw a shot: a camera that jumps about in one scene of its own tint, so that few of its frames are alike."""
 
     def draw(seed, count):
         rng = np.random.default_rng(seed)

@@ -3,12 +3,13 @@ import json
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from paan_monai.cli.main import main
 from paan_monai.data.appearance import describe
-from paan_monai.data.check import TWINS_PER_FRAME, check, quick_check
+from paan_monai.data.check import PAIRS_PER_FRAME, check, quick_check
 from paan_monai.data.inspection import FrameFacts
-from paan_monai.data.layouts import find_data
+from paan_monai.data.layouts import find_data, find_test_sets
 from paan_monai.data.near_duplicates import NEAR, NEAR_WHEN_TURNED, find_near_duplicates, has_near_duplicate
 from paan_monai.data.samples import Data
 from paan_monai.data.splits import fingerprint, split
@@ -49,14 +50,15 @@ def test_planted_leaks_are_all_printed_and_nothing_else(put, tmp_path, capsys):
     summary = json.loads((tmp_path / "check.json").read_text())
     keys = ("first", "second", "identical", "turn", "leak")
     assert {tuple(pair[key] for key in keys) for pair in summary["duplicates"]} == expected
-    assert status == 0 and "A: 11 of 31 frames have a twin in training (1 identical)" in text
+    assert [overlap["twins"] for overlap in summary["overlaps"]] == [11]
+    assert status == 0 and "A: 11 of 31 frames have a near-duplicate in training (1 identical)" in text
     for index, name in enumerate(LEAKS):
         assert any(f"synthetic_{13 * index:04d}.png" in line and name in line for line in text.splitlines())
     data = find_data(tmp_path)
     training, validation = split(data.training)
     assert fingerprint(training=training, validation=validation) in text
     assert summary["test_fingerprint"] == summary["sets"]["A"]["fingerprint"] == fingerprint(**data.tests)
-    assert "A: 11 of 31 frames have a twin in training (1 identical)." in quick_check(data)
+    assert "A: 11 of 31 frames have a near-duplicate in training (1 identical)." in quick_check(data)
 
 
 def test_the_fast_comparison_matches_turning_each_pattern():
@@ -106,7 +108,7 @@ def test_only_leaks_are_listed_without_bound(put):
     copies = [put(f"{index}.png", pixels=draw_frame(0, (48, 64))) for index in range(32)]
     pairs = check(Data(copies[:30], tests={"A": copies[30:]})).between_sets()
     assert len(pairs["training", "A"]) == 60
-    assert len(pairs["training", "training"]) == sum(min(index, TWINS_PER_FRAME) for index in range(30))
+    assert len(pairs["training", "training"]) == sum(min(index, PAIRS_PER_FRAME) for index in range(30))
 
 
 def test_shared_cases_and_videos_are_noted(put, film):
@@ -179,6 +181,55 @@ def test_odd_masks_are_reported_without_stopping(put, tmp_path, capsys):
     }
     assert found == {kind: [str(tmp_path / "masks" / name)] for kind, name in expected.items()}
     assert status == 0 and all(name in text for name in expected.values())
+
+
+@pytest.mark.parametrize("values", [[0, 0], [255, 255], [0, 255]])
+def test_a_set_whose_masks_show_no_shape_is_refused(put, tmp_path, capsys, values):
+    for index, value in enumerate(values):
+        sample = put(f"set/images/{index}.png", f"set/masks/{index}.png")
+        cv2.imwrite(str(sample.mask), np.full((48, 64), value, np.uint8))
+    folder, cause = tmp_path / "set", "all 2 masks are empty or full"
+    for command in (
+        ["check", folder],
+        ["score", folder / "masks", folder],
+        ["score", folder / "masks", folder / "masks"],
+    ):
+        assert main(list(map(str, command))) == 1
+        assert cause in "".join(capsys.readouterr())
+    for data in (find_data(folder), Data(tests=find_test_sets(folder))):
+        with pytest.raises(InputError, match=cause):
+            quick_check(data)
+
+
+def test_sets_that_are_declared_polyp_free_are_kept(put, tmp_path):
+    frame, mask = draw_frame(0, (48, 64), polyp=False)
+    put("TestDataset/A/images/a.png", "TestDataset/A/masks/a.png")
+    put("TestDataset/A/images/b.png", "TestDataset/A/masks/b.png", pixels=(frame, mask))
+    put("TestDataset/negativeOnly/images/a.png", "TestDataset/negativeOnly/masks/a.png", pixels=(frame, mask))
+    clean = put("TestDataset/polyp_free/a.png")
+    sets = find_test_sets(tmp_path, [clean.image.parent])
+    assert len(sets) == 4 and check(Data(tests=sets)).problems == []
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize(
+    ("turns", "shape", "noted"),
+    [
+        *[((turn, 1), (48, 64), True) for turn in (2, 3, 4)],
+        ((1, 3), (48, 64), True),
+        ((6, 1), (48, 48), True),
+        ((6, 8), (48, 64), True),
+        ((3, 3), (48, 64), False),
+    ],
+)
+def test_a_frame_and_mask_that_exif_turns_apart_are_noted(put, tmp_path, capsys, suffix, turns, shape, noted):
+    sample = put(f"images/a.{suffix}", "masks/a.png", shape=shape)
+    for path, turn in zip((sample.image, sample.mask), turns, strict=True):
+        exif = Image.Exif()
+        exif[274] = turn
+        Image.fromarray(cv2.imread(str(path))).save(path, exif=exif)
+    status, text = run(capsys, tmp_path)
+    assert status == 0 and (f"{sample.image} has EXIF orientation {turns[0]}, but" in text) == noted
 
 
 def test_names_stay_text_and_inputs_stay_whole(put, tmp_path, capsys):

@@ -41,7 +41,9 @@ def source(path):
 def test_the_known_duplicates_of_the_standard_split(findings):
     assert findings.problems == []
     assert len({found.frame.pixels for found in findings.sets["CVC-ColonDB"]}) == 346
-    crossing = {overlap.second_set: overlap.twins for overlap in findings.overlaps() if overlap[0] != overlap[1]}
+    crossing = {
+        overlap.second_set: overlap.near_duplicates for overlap in findings.overlaps() if overlap[0] != overlap[1]
+    }
     assert crossing == {"CVC-ClinicDB": 14, "Kvasir": 2}
     assert all(source(pair.first) == source(pair.second) for pair in findings.duplicates)
 

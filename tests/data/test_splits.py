@@ -72,7 +72,7 @@ def test_each_kind_of_frame_gives_its_share(stills, put):
         assert sum(not sample.mask for sample in split(samples, polyp_free_fraction=share)[1]) == count
 
 
-def test_twins_join_frames_and_named_groups(stills, put):
+def test_near_duplicates_join_frames_and_named_groups(stills, put):
     frame, mask = draw_frame(5)
     original = put("a.png", "a_mask.png", pixels=(frame, mask), group="one")
     flipped = put("b.jpg", "b_mask.png", pixels=(frame[:, ::-1], mask[:, ::-1]), group="two")

@@ -1,8 +1,10 @@
 import json
 
+import numpy as np
 import pytest
 
 from paan_monai.cli.main import main
+from paan_monai.imaging.masks import write_mask
 from paan_monai.workflow.launch import train
 
 
@@ -16,3 +18,12 @@ def test_three_images_train_under_the_fingerprint_that_the_check_gives(subfolder
     train(tmp_path / "data", tmp_path / "run", epochs=1, **tiny_recipe)
     assert (tmp_path / "run" / "model.pt").is_file()
     assert split["fingerprint"] in (tmp_path / "run" / "config.json").read_text()
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_masks_without_a_shape_are_not_trained_on_or_evaluated(full, put, tiny_model, tmp_path, capsys):
+    for name in "abc":
+        write_mask(put(f"data/images/{name}.png", f"data/masks/{name}.png").mask, np.full((48, 64), full))
+    for command in (["train", tmp_path / "data"], ["evaluate", tmp_path / "data", "--model", tiny_model]):
+        assert main([*map(str, command), "-o", str(tmp_path / command[0])]) == 1
+        assert "all 3 masks are empty or full" in capsys.readouterr().err

@@ -86,9 +86,10 @@ def test_own_data_has_no_published_rows_and_a_rerun_leaves_nothing_stale(report,
 
 
 def test_a_set_without_polyps_gives_false_alarms_alone(tmp_path, write_set):
-    write_set("a", maps=tmp_path / "model", masks=tmp_path / "truth")
-    Image.new("L", (160, 96)).save(tmp_path / "truth" / "a.png")
-    assert report_on(tmp_path / "model", tmp_path / "truth", "--protocol", "pranet", into=tmp_path / "report") == 0
+    truth = tmp_path / "polyp-free"
+    write_set("a", maps=tmp_path / "model", masks=truth)
+    Image.new("L", (160, 96)).save(truth / "a.png")
+    assert report_on(tmp_path / "model", truth, "--protocol", "pranet", into=tmp_path / "report") == 0
     assert read_rows(tmp_path / "report" / "table1.csv") == []
     assert read_rows(tmp_path / "report" / "false_alarms.csv")[0]["Rate"] == "1.0"
 
