@@ -50,8 +50,8 @@ def predict_clip(source: Path, name: str, job: Job, progress: Callable[[str], No
     if manual := segmenter.field_of_view:
         manual.check_inside(clip.shape)
 
-    def work(item: tuple[Frame, Box], segment: Callable[..., Result]) -> _Step:
-        frame, box = item
+    def work(item: tuple[Frame, Box, np.ndarray | None], segment: Callable[..., Result]) -> _Step:
+        frame, box, shape = item
         result, drafts = segment(frame.rgb, box), folder.drafts()
         write_maps(
             result,
@@ -59,7 +59,7 @@ def predict_clip(source: Path, name: str, job: Job, progress: Callable[[str], No
             lambda kind: drafts.path(f"frames/{name}/{kind}/{frame.index:06d}.png"),
             mask=outputs.frame_masks,
         )
-        overlay = _reduced(draw_overlay(frame.rgb, result)) if outputs.overlays else None
+        overlay = _reduced(draw_overlay(frame.rgb, result, shape)) if outputs.overlays else None
         seen = Seen(result.shape, box, result.polyps, frame.index, frame.time)
         return _Step(seen, result.mask, overlay, frame.index, frame.time, frame.duration, drafts)
 
@@ -77,7 +77,7 @@ def predict_clip(source: Path, name: str, job: Job, progress: Callable[[str], No
     with ExitStack() as stack:
         video = stack.enter_context(write_video(drafts.path(f"overlays/{name}.mp4"), clip))
         add_mask = stack.enter_context(source_format_mask(source, name, drafts, errors)) if outputs.masks else None
-        frames = ((frame, manual) for frame in clip) if manual else with_steady_view(clip)
+        frames = with_steady_view(clip, manual, shapes=outputs.overlays)
         steps = stack.enter_context(closing(segmenter.map(work, frames)))  # type: ignore[type-var]
         try:
             for count, step in enumerate(steps, 1):

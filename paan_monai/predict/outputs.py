@@ -14,6 +14,7 @@ from paan_monai.imaging.masks import write_map, write_mask
 from paan_monai.imaging.pictures import draw_outline
 from paan_monai.predict.output_folder import Drafts
 from paan_monai.segmentation.result import Result
+from paan_monai.segmentation.tissue import tissue_only
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +38,10 @@ class Outputs:
     coco: bool = False
 
 
-def draw_overlay(rgb: np.ndarray, result: Result) -> np.ndarray:
-    """The field of view alone, outlined: what lies around it often holds the patient's name."""
-    view = result.field_of_view
-    return draw_outline(view.crop(rgb), view.crop(result.mask)) if result.polyps else view.crop(rgb)
+def draw_overlay(rgb: np.ndarray, result: Result, shape: np.ndarray | None = None) -> np.ndarray:
+    """The tissue alone, outlined. A clip's frames bring their ``shape``, which is steadier than each one's own."""
+    picture = tissue_only(result.field_of_view.crop(rgb), shape)
+    return draw_outline(picture, result.field_of_view.crop(result.mask)) if result.polyps else picture
 
 
 def write_maps(result: Result, outputs: Outputs, place: Callable[[str], Path], *, mask: bool) -> None:

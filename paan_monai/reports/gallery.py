@@ -13,6 +13,7 @@ from paan_monai.imaging.pictures import draw_comparison
 from paan_monai.reports.records import Case, Record, Source
 from paan_monai.reports.sections import Sets, common_frames
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
+from paan_monai.segmentation.tissue import tissue_only
 
 SIDE = 256
 WORST = 5
@@ -92,11 +93,12 @@ def _view(case: Case) -> _View:
     scale = SIDE / max(box.width, box.height)
     size = max(round(box.width * scale), 1), max(round(box.height * scale), 1)
 
-    def small(array: np.ndarray) -> np.ndarray:
-        return cv2.resize(box.crop(array), size, interpolation=cv2.INTER_AREA)
+    def small(view: np.ndarray) -> np.ndarray:
+        return cv2.resize(view, size, interpolation=cv2.INTER_AREA)
 
-    shown = cv2.cvtColor(small(probabilities), cv2.COLOR_GRAY2RGB) if rgb is None else small(rgb)
-    return _View(shown, small(mask * np.uint8(255)) > 0, small(truth * np.uint8(255)) > 0, remark)
+    shown = small(cv2.cvtColor(probabilities, cv2.COLOR_GRAY2RGB) if rgb is None else tissue_only(box.crop(rgb)))
+    mask, truth = (small(box.crop(each) * np.uint8(255)) > 0 for each in (mask, truth))
+    return _View(shown, mask, truth, remark)
 
 
 def _jpeg(pixels: np.ndarray) -> bytes:

@@ -4,25 +4,38 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
+import cv2
 import numpy as np
 
 from paan_monai.errors import InputError
 from paan_monai.imaging.clips import Frame
-from paan_monai.segmentation.field_of_view import GRAPHIC, Box, find_field_of_view
+from paan_monai.segmentation.field_of_view import SAMPLES, Box, find_field_of_view
+from paan_monai.segmentation.tissue import find_tissue
 
 LOOK_AHEAD = 6  # frames; a box that lasts for fewer is a flash or a shadow
 TOLERANCE = 0.015  # of the box's longer side
 
 
-def with_steady_view(frames: Iterable[Frame]) -> Iterator[tuple[Frame, Box]]:
-    """Pair each frame with a box, which changes only when none of the next few frames agrees with it."""
+def with_steady_view(
+    frames: Iterable[Frame], field_of_view: Box | None = None, *, shapes: bool = False
+) -> Iterator[tuple[Frame, Box, np.ndarray | None]]:
+    """Each frame with its box, found here unless given, and with ``shapes`` the tissue's shape in that box."""
+    last, shape = None, None
+    for frame, box in ((frame, field_of_view) for frame in frames) if field_of_view else _steady_boxes(frames):
+        if shapes:
+            last, shape = box, find_tissue(box.crop(frame.rgb), shape if box == last else None)
+        yield frame, box, shape
+
+
+def _steady_boxes(frames: Iterable[Frame]) -> Iterator[tuple[Frame, Box]]:
+    """The box changes only when none of the next few frames agrees with it, and grows only over tissue."""
     current: Box | None = None
     for window in _windows(frames):
         frame, own = window[0]
         boxes = [box for _, box in window]
         if current is None:
             own = max(boxes, key=lambda box: sum(_agree(box, other) for other in boxes))
-        elif any(_agree(current, box) for box in boxes) or _adds_only_darkness(frame.rgb, current, own):
+        elif any(_agree(current, box) for box in boxes) or _adds_no_tissue(frame.rgb, current, own):
             yield frame, current
             continue
         current = reduce(Box.union, (box for box in boxes if _agree(own, box)))
@@ -52,12 +65,11 @@ def _agree(box: Box, other: Box) -> bool:
     return max(abs(a - b) for a, b in zip(box, other, strict=True)) <= TOLERANCE * max(box.width, box.height)
 
 
-def _adds_only_darkness(rgb: np.ndarray, current: Box, wider: Box) -> bool:
+def _adds_no_tissue(rgb: np.ndarray, current: Box, new: Box) -> bool:
     """A frame too dark to show its view's edge gets a wide box, where the earlier frames have shown the right one."""
-    if not _agree(wider, wider.union(current)):
+    if _agree(current, current.union(new)):
         return False
-    rows, columns = np.arange(wider.top, wider.bottom, 8), np.arange(wider.left, wider.right, 8)
-    known = np.outer(
-        (current.top <= rows) & (rows < current.bottom), (current.left <= columns) & (columns < current.right)
-    )
-    return bool(wider.crop(rgb)[::8, ::8][~known].max(initial=0) < GRAPHIC)
+    added = np.ones(rgb.shape[:2], np.uint8)
+    current.crop(added)[:] = 0
+    sampled = cv2.resize(new.crop(added), (SAMPLES, SAMPLES), interpolation=cv2.INTER_NEAREST_EXACT) > 0
+    return bool((find_tissue(new.crop(rgb)) & sampled).sum() <= sampled.sum() / 4)

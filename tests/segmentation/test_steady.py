@@ -18,8 +18,8 @@ def clip(pictures):
 
 def boxes(pictures):
     pairs = list(with_steady_view(clip(pictures)))
-    assert [frame.index for frame, _ in pairs] == [*range(len(pictures))]
-    return [box for _, box in pairs]
+    assert [frame.index for frame, *_ in pairs] == [*range(len(pictures))]
+    return [box for _, box, _ in pairs]
 
 
 def test_edges_that_jitter_give_one_box_around_them_all():
@@ -50,6 +50,6 @@ def test_a_clip_that_breaks_off_gives_every_good_frame_first():
 
     seen = []
     with pytest.raises(InputError, match="breaks off"):
-        for frame, _ in with_steady_view(broken()):
+        for frame, *_ in with_steady_view(broken()):
             seen.append(frame.index)
     assert seen == [*range(9)]
