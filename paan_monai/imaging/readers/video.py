@@ -12,7 +12,6 @@ from typing import IO, Any, NamedTuple
 import av
 import av.filter
 import cv2
-import numpy as np
 from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
@@ -184,8 +183,11 @@ def _timed(frames: Iterable[tuple[int, av.VideoFrame]], stream: Any, rate: Fract
         yield this._replace(duration=following.time - this.time) if following else this
 
 
-def _is_combed(rows: np.ndarray) -> bool:
+def _is_combed(frame: av.VideoFrame, converter: VideoReformatter) -> bool:
     """Whether neighbouring rows differ more than rows two apart, which they do only where two fields have moved."""
+    # With one range on both sides, the luma plane is only copied.
+    grey = converter.reformat(frame, format="gray", src_color_range="JPEG", dst_color_range="JPEG", threads=1)
+    rows = grey.to_ndarray()
     top, middle, bottom = rows[:-2:5], rows[1:-1:5], rows[2::5]
     return (
         bool(top.size) and cv2.norm(top, middle, cv2.NORM_L1) > 1.1 * cv2.norm(top, bottom, cv2.NORM_L1) + top.size / 10
@@ -194,12 +196,12 @@ def _is_combed(rows: np.ndarray) -> bool:
 
 def _progressive(frames: Iterable[_Decoded]) -> Iterator[_Decoded]:
     """Deinterlace, one frame out for each frame in. Frame grabbers often record two fields without marking them."""
-    combed_until, to_grey = -1, VideoReformatter()
+    combed_until, converter = -1, VideoReformatter()
 
     def treatment(item: _Decoded) -> tuple[bool, int, int, str]:
         nonlocal combed_until
         frame = item.frame
-        if not frame.interlaced_frame and _is_combed(to_grey.reformat(frame, format="gray", threads=1).to_ndarray()):
+        if not frame.interlaced_frame and _is_combed(frame, converter):
             combed_until = item.number + _COMBED_FRAMES
         return frame.interlaced_frame or item.number <= combed_until, frame.width, frame.height, frame.format.name
 
