@@ -69,7 +69,7 @@ def test_containers_give_every_frame_on_time(tmp_path, name):
     ],
 )
 def test_recorders_formats_are_found_in_a_folder_and_read(tmp_path, name, codec):
-    make_video(tmp_path / name, FRAMES[:12], codec, options={"x265-params": "log-level=none"})
+    make_video(tmp_path / name, FRAMES[:12], codec)
     (path,) = find_files(tmp_path, VIDEO_SUFFIXES)
     frames = list(open_clip(path))
     assert [frame.time for frame in frames] == pytest.approx(np.arange(12) / 25)
