@@ -56,14 +56,13 @@ class Ledger:
                 entry = {"files": dict([entry])}
             if entry.get("format_version", 1) > FORMAT_VERSION:
                 raise InputError(f"{root}: was written by a later release. Upgrade, or choose another folder.")
-            self._enter(entry.get("files", {}), entry.get("note"))
+            self._enter(entry.get("files", {}), entry.get("notes", ()))
 
-    def _enter(self, files: Mapping[str, str], note: dict[str, Any] | None) -> None:
+    def _enter(self, files: Mapping[str, str], notes: Sequence[dict[str, Any]] = ()) -> None:
         for name, value in files.items():
-            if not os.path.isabs(name) and ".." not in name.split("/"):
+            if {"", ".."}.isdisjoint(name.split("/")):
                 self.checksums.setdefault(name, set()).add(value)
-        if note:
-            self.notes.append(note)
+        self.notes += notes
 
     def wrote(self, name: str) -> bool:
         """Whether this file is there as we left it."""
@@ -92,14 +91,14 @@ class Ledger:
                 for folder in list(Path(name).parents)[:-1]:
                     (self.root / folder).rmdir()
 
-    def publish(self, drafts: Mapping[str, Path], note: dict[str, Any] | None = None) -> None:
+    def publish(self, drafts: Mapping[str, Path], notes: Sequence[dict[str, Any]] = ()) -> None:
         """Give finished files their names, in place of our own files or of identical ones."""
         files = {name: checksum(draft) for name, draft in drafts.items()}
-        self._enter(files, None)
+        self._enter(files)
         self.check(files, overwrite=True)
-        with self.path.open("ab", buffering=0) as stream:
-            stream.write(b"\n" + json.dumps({"format_version": FORMAT_VERSION, "files": files, "note": note}).encode())
-        self._enter({}, note)
+        with self.path.open("a") as stream:
+            stream.write("\n" + json.dumps({"format_version": FORMAT_VERSION, "files": files, "notes": notes}))
+        self._enter({}, notes)
         for name, draft in drafts.items():
             target = self.root / name
             if not target.parent.is_dir():

@@ -63,7 +63,7 @@ def compare(predictions: Path, masks: Path, repeats: int, scratch: Path) -> None
     cores, ours, theirs = len(os.sched_getaffinity(0)), scratch / "ours.json", scratch / "theirs.json"
     rival = (__file__, predictions, masks, "--pysodmetrics-to", theirs, "--processes")
     runs = {
-        "paan score": lambda: paan_score(predictions, masks, "--json", ours),
+        "paan score": lambda: paan_score(predictions, masks, "--json", ours, "--overwrite"),
         "PySODMetrics": lambda: run_python(*rival, 1),
         f"PySODMetrics in {cores} processes": lambda: run_python(*rival, cores),
     }

@@ -2,10 +2,29 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
+
+
+class Once(argparse.Action):
+    """Refuses an option that is given twice, where argparse would keep the last value without a word."""
+
+    given = False
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        if self.given:
+            raise argparse.ArgumentError(self, "is given twice, and this command takes one. Run it once for each")
+        self.given = True
+        setattr(namespace, self.dest, values)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default="accurate", help="accurate (default), fast, a run folder or a weights file")
+    text = "accurate (default), fast, a run folder or a weights file"
+    parser.add_argument("--model", action=Once, default="accurate", help=text)
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    text = "replace earlier results; a file that you made or changed is never replaced"
+    parser.add_argument("--overwrite", action="store_true", help=text)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +32,5 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def add_results_folder(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="OUT", help="a folder; its last run's results are replaced"
-    )
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="a folder, which is added to")
+    add_overwrite(parser)

@@ -6,10 +6,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from paan_monai.cli.arguments import add_overwrite
 from paan_monai.data.layouts import scan_data
 from paan_monai.data.summary import summarise_data
-from paan_monai.errors import InputError, shortened
+from paan_monai.errors import shortened
 from paan_monai.files import write_json
+from paan_monai.ledger import Results
 from paan_monai.reports.tables import Table, printable, to_text
 
 SHOWN = 10
@@ -23,15 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--polyp-free-val-fraction", type=float, default=0.2, metavar="F", help="of polyp-free frames (default 0.2)")
     add("--all", action="store_true", help=f"print every list in full; problems and leaks are never cut to {SHOWN}")
     add("--json", type=Path, metavar="FILE", help="write all findings as JSON")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.json and (args.json.suffix.lower() != ".json" or args.json.resolve() == args.data.resolve()):
-        raise InputError(f"{args.json} is the datalist, or is not a .json file. Name a new file for the findings.")
+    results = args.json and Results.file(args.json, overwrite=args.overwrite)
     data = scan_data(args.data, args.polyp_free)
     summary = summarise_data(data, args.val_fraction, args.polyp_free_val_fraction)
-    if args.json:
-        write_json(args.json, summary)
+    if results:
+        with results.writing() as drafts:
+            write_json(drafts / args.json.name, summary)
     folder = args.data.resolve() if args.data.is_dir() else args.data.resolve().parent
     print(to_text(_sets(summary["sets"])))
     for title, lines, whole in _sections(summary, folder):

@@ -30,7 +30,9 @@ def run(args: argparse.Namespace) -> int:
     os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "CRITICAL")  # an operator's error still reaches us
     from paan_monai.apps.deploy.app import PolypApplication
 
-    app = PolypApplication(args.input, args.output, segmenter, Outputs(overlays=args.overlays))
+    app = PolypApplication(
+        args.input, args.output, segmenter, Outputs(overlays=args.overlays), overwrite=args.overwrite
+    )
     app.run_interruptibly()
     selection, summary = app.selector.selection, app.segmentation.summary
     for series in selection.passed_over:
@@ -42,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"paan deploy: {printable(failure)}", file=sys.stderr)
     if not selection.endoscopy:
         raise InputError(f"{args.input}: no DICOM endoscopy here (modality ES), so nothing was written.")
-    print(f"endoscopy files: {summary.files}, failed: {len(failures)}, frames: {summary.frames}")
+    counts = f"endoscopy files: {summary.files}, failed: {len(failures)}, frames: {summary.frames}"
+    print(f"{counts}, done before: {summary.skipped}")
     print(f"Results are in {printable(str(args.output))}. For research, not for clinical use.")
     return 1 if failures else 0

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from paan_monai.cli.arguments import add_model
+from paan_monai.cli.arguments import add_model, add_overwrite
 from paan_monai.errors import InputError
 
 
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .onnx, .ts or .xml file; for a bundle, a new folder",
     )
     add_model(parser)
+    add_overwrite(parser)
     parser.add_argument("--weights-url", metavar="URL", help="for a bundle: where its weights will be, if over 25 MB")
 
 
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         from paan_monai.export.formats import export_model
 
-        export = export_model(model, args.format, args.output)
+        export = export_model(model, args.format, args.output, overwrite=args.overwrite)
     print(f"Wrote {export.path}. Its logits are within {export.difference:.1e} of the source model's.")
     if (listing := export.path / "large_files.yml").exists() and not args.weights_url:
         print(f"For the model zoo, put the weights' public URL into {listing}.")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from paan_monai.cli.arguments import add_device
+from paan_monai.cli.arguments import Once, add_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--model",
+        action=Once,
         help="the model to start from: accurate, fast or a run folder (default: as last fine-tuned here, or accurate)",
     )
     add_device(parser)

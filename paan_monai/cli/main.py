@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -40,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may lie outside the terminal's encoding
+    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it acts like Ctrl-C
     try:
         return int(args.run(args))
     except (PaanError, OSError) as error:
@@ -48,3 +50,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"paan {args.command}: interrupted", file=sys.stderr)
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)

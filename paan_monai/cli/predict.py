@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if missing := [path for path in args.inputs if not path.exists()]:
         raise InputError(f"{missing[0]}: no such file or folder.")
+    from paan_monai.imaging.discovery import list_counts
     from paan_monai.imaging.formats import PICTURE_SUFFIXES
     from paan_monai.predict.job import predict_files
     from paan_monai.predict.outputs import Outputs
@@ -62,13 +63,16 @@ def run(args: argparse.Namespace) -> int:
     try:
         status("loading the model; its first use compiles it")
         segmenter = Segmenter(args.model, device=device, precision=args.precision, field_of_view=args.field_of_view)
-        summary = predict_files(args.inputs, args.output, segmenter, outputs, status)
+        summary = predict_files(args.inputs, args.output, segmenter, outputs, status, overwrite=args.overwrite)
     finally:
         status.clear()
     for failure in summary.failures:
         print(f"paan predict: {printable(failure)}", file=sys.stderr)
+    if summary.passed_over:
+        print(f"Passed over: {printable(list_counts(summary.passed_over))}")
     counts = {"files": summary.files, "failed": len(summary.failures), "frames": summary.frames}
     counts |= {"polyps marked": summary.polyps, "events": summary.events}
+    counts |= {"done before": summary.skipped, "passed over": summary.passed_over.total()}
     print(", ".join(f"{label}: {count}" for label, count in counts.items()))
     print(f"Results are in {printable(str(args.output))}. For research, not for clinical use.")
     return 1 if summary.failures else 0

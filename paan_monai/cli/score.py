@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from paan_monai.errors import InputError, refuse, shortened
+from paan_monai.cli.arguments import add_overwrite
+from paan_monai.errors import refuse, shortened
 from paan_monai.files import write_json
-from paan_monai.imaging.discovery import suffix
-from paan_monai.imaging.formats import IMAGE_SUFFIXES
+from paan_monai.ledger import Results
 from paan_monai.metrics.protocols import PROTOCOLS
 from paan_monai.reports.folders import find_truths, name_folders, pair_predictions
 from paan_monai.reports.records import score_source
@@ -24,10 +24,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="write the scores as JSON")
     add("--csv", type=Path, metavar="FILE", help="write each frame's scores as CSV")
     add("--report", type=Path, metavar="DIR", help="write an HTML report, with CSV, Markdown and LaTeX tables")
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    _check_outputs(args)
+    files = {path: Results.file(path, overwrite=args.overwrite) for path in (args.json, args.csv) if path}
+    targets = [path.resolve() for path in (args.json, args.csv, args.report) if path]
+    if args.report:
+        from paan_monai.reports.report import FILES, write_report  # Matplotlib would double the plain command's time.
+
+        report = Results(args.report, FILES, overwrite=args.overwrite)
+        targets += [args.report.resolve() / name for name in FILES]
+    twice = [f"{path} is named for two outputs." for path in set(targets) if targets.count(path) > 1]
+    refuse(twice, "Give --json, --csv and --report names of their own.")
     protocols = list(dict.fromkeys(args.protocol or ["fixed"]))
     truths, fingerprint = find_truths(args.masks)
     sources = [pair_predictions(*named, truths, fingerprint) for named in name_folders(args.predictions).items()]
@@ -42,26 +51,16 @@ def run(args: argparse.Namespace) -> int:
     content = collect(sources, protocols)
     print(to_text(summary_table(content, unmeasured=len(truths) > 1)))
     if args.json:
-        write_json(args.json, content)
+        with files[args.json].writing() as drafts:
+            write_json(drafts / args.json.name, content)
     if args.csv:
-        write_per_image(args.csv, sources, protocols)
+        with files[args.csv].writing() as drafts:
+            write_per_image(drafts / args.csv.name, sources, protocols)
     if args.report:
-        from paan_monai.reports.report import write_report  # Matplotlib would double the plain command's time.
-
-        print(f"Report: {write_report(args.report, sources, protocols)}")
+        print(f"Report: {write_report(report, sources, protocols)}")
     failed = [message for source in sources for message in source.failed]
     refuse(failed, f"The scores leave out the {len(failed)} frames that could not be scored.")
     return 0
-
-
-def _check_outputs(args: argparse.Namespace) -> None:
-    for path in filter(None, (args.json, args.csv)):
-        if path.is_dir() or suffix(path) in IMAGE_SUFFIXES or path.resolve() == args.masks.resolve():
-            raise InputError(f"{path} is a folder, an image or an input. Name a new file for the scores.")
-    if args.json and args.json == args.csv:
-        raise InputError(f"{args.json} is given to both --json and --csv. Name two files.")
-    if args.report and args.report.is_file():
-        raise InputError(f"{args.report} is a file. Name a folder for the report.")
 
 
 def _tell(lines: list[str], what: str) -> None:

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from paan_monai.cli.arguments import Once
 from paan_monai.cli.overrides import add_overrides, read_overrides, show_log
 from paan_monai.workflow.configs import RECIPES
 
@@ -11,7 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a benchmark tree, or a datalist")
     add("-o", "--output", type=Path, default=Path("runs/paan"), metavar="RUN", help="default: %(default)s")
-    add("--model", choices=RECIPES, help="the recipe; default: accurate, or that of the model being fine-tuned")
+    add(
+        "--model",
+        action=Once,
+        choices=RECIPES,
+        help="the recipe; default: accurate, or that of the model being fine-tuned",
+    )
     add("--finetune", nargs="?", const=True, metavar="RUN", help="start from the shipped weights, or from a run's")
     add_overrides(parser, ["train"], taken={"output_dir", "finetune"})
 

@@ -1,11 +1,11 @@
 """Writing a model for other runtimes. A file gets its name only after it has given the source model's logits."""
 
+import glob
 import io
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
@@ -15,7 +15,7 @@ import torch
 
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError, PaanError
-from paan_monai.files import atomic_write
+from paan_monai.ledger import Results
 from paan_monai.networks.weights import load_network
 from paan_monai.runtime.offline import import_offline
 from paan_monai.runtime.tracing import INPUT_NAME, OUTPUT_NAME, to_openvino, trace, without_notices
@@ -35,21 +35,25 @@ class Export(NamedTuple):
     difference: float
 
 
-def export_model(model: Model, file_format: str, path: Path) -> Export:
+def export_model(model: Model, file_format: str, path: Path, *, overwrite: bool = False) -> Export:
     """Write ``onnx``, ``torchscript`` or ``openvino``: float32 RGB in 0..1 to logits, with the settings inside."""
     if file_format not in FORMATS:
         raise InputError(f"Unknown format {file_format!r}. Give {', '.join(FORMATS)}.")
     suffix, writer = FORMATS[file_format]
     if path.is_dir() or (file_format == "openvino" and not path.suffix):
         path = path / f"model{suffix}"
-    if path.suffix != suffix and (path.exists() or file_format == "openvino"):
-        reason = "it exists, and is no earlier export" if path.exists() else "OpenVINO would not read it"
-        raise InputError(f"{path}: not written, since {reason}. Give a name that ends in {suffix}.")
+    files = [path]
+    if file_format == "openvino":
+        if path.suffix != suffix:
+            raise InputError(f"{path}: not written, since OpenVINO would not read it. Give a name that ends in .xml.")
+        files.insert(0, path.with_suffix(".bin"))
+    results = Results(path.parent, [glob.escape(file.name) for file in files], overwrite=overwrite)
 
     network, size = load_network(model), model.settings.input_size
     expected = probe_logits(network, size)
     settings = json.dumps(model.settings.stored())
-    with writer(network, size, settings, path) as run:
+    with results.writing() as drafts:
+        run = writer(network, size, settings, drafts / path.name)
         return Export(path, check_logits(run(probe_image(size)), expected, path))
 
 
@@ -75,11 +79,10 @@ def check_logits(found: np.ndarray, expected: np.ndarray, path: Path) -> float:
     return difference
 
 
-# Each writer writes under a temporary name, and yields a function that runs what it reads back from there.
+# Each writer writes a draft, and returns a function that runs what it reads back from there.
 
 
-@contextmanager
-def _write_onnx(network: torch.nn.Module, size: int, settings: str, path: Path) -> Iterator[Runner]:
+def _write_onnx(network: torch.nn.Module, size: int, settings: str, path: Path) -> Runner:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # of torch about its own internals
@@ -95,35 +98,30 @@ def _write_onnx(network: torch.nn.Module, size: int, settings: str, path: Path) 
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported it
     program.model.metadata_props[SETTINGS_KEY] = settings
-    with atomic_write(path) as partial:
-        partial.write_bytes(program.model_proto.SerializeToString())
-        yield _openvino_runner(partial.read_bytes())
+    path.write_bytes(program.model_proto.SerializeToString())
+    return _openvino_runner(path.read_bytes())
 
 
-@contextmanager
-def _write_torchscript(network: torch.nn.Module, size: int, settings: str, path: Path) -> Iterator[Runner]:
+def _write_torchscript(network: torch.nn.Module, size: int, settings: str, path: Path) -> Runner:
     saved = ZipFile(io.BytesIO(trace(network, size).save_to_buffer(_extra_files={SETTINGS_KEY: settings})))
-    with atomic_write(path) as partial, without_notices(), torch.no_grad():
-        with ZipFile(partial, "w") as archive:
-            for name in saved.namelist():
-                if not name.endswith(".debug_pkl"):  # stack traces again
-                    archive.writestr(name, saved.read(name))
-        loaded = torch.jit.load(partial)
-        yield lambda image: loaded(torch.from_numpy(image)).numpy()
+    with ZipFile(path, "w") as archive:
+        for name in saved.namelist():
+            if not name.endswith(".debug_pkl"):  # stack traces again
+                archive.writestr(name, saved.read(name))
+    with without_notices():
+        loaded = torch.jit.load(path)
+    return lambda image: loaded(torch.from_numpy(image)).detach().numpy()
 
 
-@contextmanager
-def _write_openvino(network: torch.nn.Module, size: int, settings: str, path: Path) -> Iterator[Runner]:
+def _write_openvino(network: torch.nn.Module, size: int, settings: str, path: Path) -> Runner:
     graph = to_openvino(network, size)
     graph.set_rt_info(settings, SETTINGS_KEY)
-    if path.with_suffix(".bin").exists() and not path.exists():
-        raise InputError(f"{path.with_suffix('.bin')}: it exists, and is no earlier export. Give another name.")
-    with atomic_write(path) as layers, atomic_write(path.with_suffix(".bin")) as weights:
-        try:
-            import_offline("openvino").serialize(graph, layers, weights)
-        except RuntimeError as error:
-            raise PaanError(f"{path}: OpenVINO cannot write it ({error}). Check the folder and its space.") from error
-        yield _openvino_runner(layers.read_bytes(), weights.read_bytes())
+    weights = path.with_suffix(".bin")
+    try:
+        import_offline("openvino").serialize(graph, path, weights)
+    except RuntimeError as error:
+        raise PaanError(f"{path}: OpenVINO cannot write it ({error}). Check the folder and its space.") from error
+    return _openvino_runner(path.read_bytes(), weights.read_bytes())
 
 
 def _openvino_runner(*content: bytes) -> Runner:
@@ -132,7 +130,7 @@ def _openvino_runner(*content: bytes) -> Runner:
     return lambda image: compiled(image)[OUTPUT_NAME]
 
 
-FORMATS: dict[str, tuple[str, Callable[[torch.nn.Module, int, str, Path], AbstractContextManager[Runner]]]] = {
+FORMATS: dict[str, tuple[str, Callable[[torch.nn.Module, int, str, Path], Runner]]] = {
     "onnx": (".onnx", _write_onnx),
     "torchscript": (".ts", _write_torchscript),
     "openvino": (".xml", _write_openvino),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from paan_monai.errors import InputError
 from paan_monai.imaging.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES, format_of
+from paan_monai.ledger import STATE, Ledger
 
 _JUNK = {"thumbs.db", "desktop.ini", "dicomdir", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _SUFFIX = re.compile(r"(?<=.)(\.nii\.gz|\.(?!\d+$)[^.]+)$", re.IGNORECASE)
@@ -49,25 +50,43 @@ def find_files(
 
     Where ``.dcm`` is wanted, so are DICOM files without an extension. Links are followed, but not in circles.
     """
-    return list(_walk(Path(folder), suffixes, frozenset([exclude.resolve()] if exclude else [])))
+    closed = frozenset([exclude.resolve()] if exclude else [])
+    return [path for path, unwanted in _walk(Path(folder), suffixes, closed) if not unwanted]
 
 
-def _walk(folder: Path, suffixes: Collection[str], closed: frozenset[Path]) -> Iterator[Path]:
+def _walk(
+    folder: Path, suffixes: Collection[str], closed: frozenset[Path], results: set[Path] | None = None
+) -> Iterator[tuple[Path, str | None]]:
+    """Each file, and each folder that is not entered, with what it is if it is not wanted.
+
+    Given a set, this gathers in it the ``results`` that the folders' ledgers list, and does not want them.
+    """
     try:
         with os.scandir(folder) as listing:
-            entries = sorted((entry for entry in listing if not is_junk(entry.name)), key=lambda e: natural_key(e.name))
+            entries = sorted(listing, key=lambda entry: natural_key(entry.name))
     except OSError as error:
         raise InputError(f"{folder}: cannot be listed ({error.strerror}). Check the path and permissions.") from None
     closed |= {folder.resolve()}
+    if results is not None:
+        results.update(folder / name for name in Ledger(folder).checksums)
     for entry in entries:
         path = folder / entry.name
-        if entry.is_dir():
-            if path.resolve() not in closed:
-                yield from _walk(path, suffixes, closed)
+        if is_junk(entry.name):
+            if entry.name != STATE:
+                yield path, "hidden and system files or folders"
+        elif entry.is_dir():
+            if path.resolve() in closed:
+                yield path, "output folders and links that loop"
+            else:
+                yield from _walk(path, suffixes, closed, results)
+        elif results and path in results:
+            yield path, "earlier results"
         elif entry.is_file() or not path.exists():  # a broken link is kept, so that its reader reports it
             extension = suffix(path)
-            if extension in suffixes or (not extension and ".dcm" in suffixes and _is_dicom(path)):
-                yield path
+            wanted = extension in suffixes or (not extension and ".dcm" in suffixes and _is_dicom(path))
+            yield path, None if wanted else f"{extension or 'unknown'} files"
+        else:
+            yield path, "pipes and devices"
 
 
 def _is_dicom(path: Path) -> bool:
@@ -77,26 +96,52 @@ def _is_dicom(path: Path) -> bool:
         return False
 
 
+def find_inputs(
+    inputs: Iterable[str | Path],
+    output: Path,
+    suffixes: Collection[str] = IMAGE_SUFFIXES + VIDEO_SUFFIXES,
+    passed_over: Counter[str] | None = None,
+) -> dict[Path, Path]:
+    """``output_names`` for a prediction into ``output``, which is refused if there is nothing to predict."""
+    inputs, passed_over = list(inputs), Counter() if passed_over is None else passed_over
+    if names := output_names(inputs, suffixes, output, passed_over):
+        return names
+    raise InputError(
+        f"{', '.join(map(str, inputs))}: nothing to segment was found (passed over: {list_counts(passed_over)}). "
+        "Check the path, or name the files themselves if their extensions are unusual."
+    )
+
+
+def list_counts(passed_over: Counter[str]) -> str:
+    return ", ".join(f"{kind}: {count}" for kind, count in passed_over.most_common()) or "nothing"
+
+
 def output_names(
     inputs: Iterable[str | Path],
     suffixes: Collection[str] = IMAGE_SUFFIXES + VIDEO_SUFFIXES,
     exclude: Path | None = None,
+    passed_over: Counter[str] | None = None,
 ) -> dict[Path, Path]:
     """Map each input file to a relative name of its own, to which a writer appends its extension.
 
     Subfolders of an input folder are mirrored. Names that would meet, even on a disk that ignores case, keep their
     extension; failing that they gain the folders in which their inputs differ, and as a last resort a number.
     Append with ``f"{name}.png"``: ``with_suffix`` would cut a name at its last dot.
+    Earlier results in a folder are no inputs. All that a folder holds besides is counted in ``passed_over``, by kind.
     """
     found: dict[Path, tuple[Path, Path, Path]] = {}
+    closed = frozenset([exclude.resolve()] if exclude else [])
     for given in map(Path, inputs):
         if not given.exists():
             raise InputError(f"{given}: no such file or folder.")
-        root, files = (given, find_files(given, suffixes, exclude)) if given.is_dir() else (given.parent, [given])
+        root = given if given.is_dir() else given.parent
         real = root.resolve()
-        for file in files:
-            relative = Path(*file.parts[len(root.parts) :])
-            found.setdefault(real / relative, (file, real, relative))
+        for file, unwanted in _walk(given, suffixes, closed, set()) if given.is_dir() else [(given, None)]:
+            if not unwanted:
+                relative = Path(*file.parts[len(root.parts) :])
+                found.setdefault(real / relative, (file, real, relative))
+            elif passed_over is not None:
+                passed_over[unwanted] += 1
     shared = max(shared_depth({root.parts for _, root, _ in found.values()}), 1)
     choices = {file: _choices(root.parts[shared:], relative) for file, root, relative in found.values()}
     names = {file: next(options) for file, options in choices.items()}

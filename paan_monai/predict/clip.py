@@ -12,8 +12,8 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.clips import Frame, open_clip
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.imaging.video_writer import write_video
-from paan_monai.predict.findings import Findings, Seen, describe_event, explain
-from paan_monai.predict.output_folder import Drafts, OutputFolder
+from paan_monai.predict.findings import Seen, describe_event, explain, frame_line
+from paan_monai.predict.output_folder import Drafts, OutputFolder, frames_file
 from paan_monai.predict.outputs import Outputs, draw_overlay, source_format_mask, write_maps
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.segmentation.events import Track, Tracker
@@ -30,7 +30,6 @@ class Job(NamedTuple):
     segmenter: Segmenter
     outputs: Outputs
     folder: OutputFolder
-    findings: Findings
 
 
 class _Step(NamedTuple):
@@ -43,16 +42,17 @@ class _Step(NamedTuple):
     drafts: Drafts
 
 
-def predict_clip(source: Path, name: str, job: Job, progress: Callable[[str], None]) -> None:
-    """Write a clip's outputs and findings. One that breaks off keeps its whole frames, and is marked with the cause."""
-    segmenter, outputs, folder, findings = job
+def predict_clip(source: Path, job: Job, progress: Callable[[str], None]) -> Drafts:
+    """Draft a clip's outputs and findings. One that breaks off keeps its whole frames, and is marked with the cause."""
+    segmenter, outputs, folder = job
+    name, drafts = folder.names[source], folder.begin(source)
     clip = open_clip(source)
     if manual := segmenter.field_of_view:
         manual.check_inside(clip.shape)
 
     def work(item: tuple[Frame, Box, np.ndarray | None], segment: Callable[..., Result]) -> _Step:
         frame, box, shape = item
-        result, drafts = segment(frame.rgb, box), folder.drafts()
+        result, drafts = segment(frame.rgb, box), Drafts(folder.scratch)
         write_maps(
             result,
             outputs,
@@ -65,16 +65,16 @@ def predict_clip(source: Path, name: str, job: Job, progress: Callable[[str], No
 
     def keep(tracks: list[Track]) -> None:
         for track in tracks:
-            picture = f"events/{name}/{track.event}.jpg" if outputs.overlays else None
-            if picture:
+            picture = f"events/{name}/{track.event}.jpg"
+            if outputs.overlays:
                 write_picture(drafts.path(picture), track.best.picture)
             events.append(describe_event(track, picture))
 
-    drafts, tracker = folder.drafts(), Tracker()
+    tracker, count = Tracker(), 0
     events: list[dict[str, Any]] = []
     errors: list[str] = []
-    findings.begin(source, name)
     with ExitStack() as stack:
+        lines = stack.enter_context(drafts.path(frames_file(name)).open("w"))
         video = stack.enter_context(write_video(drafts.path(f"overlays/{name}.mp4"), clip))
         add_mask = stack.enter_context(source_format_mask(source, name, drafts, errors)) if outputs.masks else None
         frames = with_steady_view(clip, manual, shapes=outputs.overlays)
@@ -82,8 +82,8 @@ def predict_clip(source: Path, name: str, job: Job, progress: Callable[[str], No
         try:
             for count, step in enumerate(steps, 1):
                 tracks = tracker.add(step.seen.polyps, step.frame, step.time, step.duration, step.overlay)
-                folder.publish(step.drafts)
-                findings.add(step.seen._replace(tracks=tracks))
+                drafts.update(step.drafts)
+                lines.write(frame_line(step.seen._replace(tracks=tracks)))
                 keep(tracker.take_events())
                 if step.overlay is not None:
                     video.write(step.overlay, step.time, step.duration)
@@ -91,10 +91,13 @@ def predict_clip(source: Path, name: str, job: Job, progress: Callable[[str], No
                     add_mask(step.mask)
                 progress(f"frame {count}" + (f" of {clip.frame_count}" if clip.frame_count else ""))
         except InputError as error:
+            if not count:
+                raise
             errors.append(explain(source, error))
     keep(tracker.take_events(final=True))
-    folder.publish(drafts)
-    findings.end(sorted(events, key=lambda event: event["event"]), *errors)
+    drafts.record["events"] = sorted(events, key=lambda event: event["event"])
+    drafts.record["error"] = errors[0] if errors else None
+    return drafts
 
 
 def _reduced(picture: np.ndarray) -> np.ndarray:

@@ -1,26 +1,28 @@
-"""A run's findings as JSON, CSV and COCO, streamed to the disk so that memory does not grow with their number."""
+"""Findings: a line of JSON for each frame, and the tables that are made from a whole folder's lines."""
 
 import csv
-import io
 import json
 import shutil
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
+import cv2
 import numpy as np
 
 from paan_monai import __version__
-from paan_monai.predict.output_folder import OutputFolder
-from paan_monai.reports.tables import inert
+from paan_monai.predict.output_folder import TABLES_WRITTEN, Drafts, OutputFolder, Record, frames_file
+from paan_monai.reports.tables import Cell, inert
 from paan_monai.segmentation.events import Track
 from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.polyps import Polyp
 
 FORMAT_VERSION = 1
 NOT_PROCESSED = "not processed: the run was stopped"
+MASK_ONLY = "no findings: only its mask was made. `paan predict` adds them"
 FINDINGS_COLUMNS = (
     *("file", "name", "frame", "time", "polyps", "polyp", "track", "left", "top", "right", "bottom"),
     *("area", "diameter", "confidence", "outline", "error", "format_version"),
@@ -44,20 +46,38 @@ class Seen(NamedTuple):
 
 @dataclass
 class Summary:
-    """A run's totals. ``polyps`` counts each frame's anew; ``failures`` has a message for each input that failed."""
+    """The totals of a run's inputs, with the ``skipped`` ones, which were done before.
+
+    ``polyps`` counts each frame's anew, ``failures`` has a message for each input that failed, and ``passed_over``
+    counts the other things in the input folders, by kind.
+    """
 
     files: int = 0
     frames: int = 0
     polyps: int = 0
     events: int = 0
     failures: list[str] = field(default_factory=list)
+    skipped: int = 0
+    passed_over: Counter[str] = field(default_factory=Counter)
 
 
-def describe_event(track: Track, picture: str | None) -> dict[str, Any]:
+def frame_line(seen: Seen) -> str:
+    """A frame as ``findings.json`` has it."""
+    polyps = []
+    for polyp, track in zip(seen.polyps, seen.tracks or [None] * len(seen.polyps), strict=True):
+        polyps.append({"box": polyp.box, **_measures(polyp), "track": track, "outline": polyp.outline.tolist()})
+        if polyp.holes:
+            polyps[-1]["holes"] = [hole.tolist() for hole in polyp.holes]
+    frame = {"frame": seen.frame, "time": None if seen.time is None else round(seen.time, 4)}
+    size = {"width": seen.shape[1], "height": seen.shape[0]}
+    return _compact({**frame, **size, "field_of_view": seen.field_of_view, "polyps": polyps}) + "\n"
+
+
+def describe_event(track: Track, picture: str) -> dict[str, Any]:
     best = track.best
     span = (round(track.first_time, 4), round(track.last_time, 4), track.first_frame, track.last_frame, track.frames)
-    values = (track.event, track.number, *span, round(best.time, 4), best.frame, *_measures(best.polyp), picture)
-    return dict(zip(EVENT_FIELDS, values, strict=True))
+    values = (track.event, track.number, *span, round(best.time, 4), best.frame, *_measures(best.polyp).values())
+    return dict(zip(EVENT_FIELDS, (*values, picture), strict=True))
 
 
 def explain(source: Path, error: BaseException) -> str:
@@ -69,141 +89,131 @@ def explain(source: Path, error: BaseException) -> str:
     return str(error) if str(error).startswith(f"{source}:") else f"{source}: {error}"
 
 
-def _measures(polyp: Polyp) -> tuple[int, float, float]:
-    return polyp.area, round(polyp.diameter, 1), round(polyp.confidence, 6)
+def _measures(polyp: Polyp) -> dict[str, float]:
+    return {"area": polyp.area, "diameter": round(polyp.diameter, 1), "confidence": round(polyp.confidence, 6)}
 
 
-class Findings:
-    """Takes one input at a time: ``begin``, ``add`` for each frame, and ``end``. An unfinished one can be undone."""
+def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = ()) -> Summary:
+    """Write the tables of all that the folder holds, a frame at a time, and total this run's inputs."""
+    records = dict(folder.records)
+    for source in unprocessed:
+        name = folder.names[source]
+        records.setdefault(name, {"name": name, "file": str(source), "files": [], "error": NOT_PROCESSED})
+    precisions = sorted({record["precision"] for record in records.values() if "precision" in record})
+    about = {"format_version": FORMAT_VERSION, "software": f"paan-monai {__version__}"}
+    about["model"] = folder.run["model"] | {"precision": ", ".join(precisions)}
+    drafts, summary, given = Drafts(folder.scratch), Summary(), set(folder.names.values())
+    with ExitStack() as stack:
 
-    def __init__(self, folder: OutputFolder, stack: ExitStack, model: dict[str, Any], *, coco: bool) -> None:
-        self._folder, self._drafts, self._coco = folder, folder.drafts(), coco
-        paths = [self._drafts.path(name) for name in ("findings.json", "findings.csv", "events.csv")]
-        paths += [self._drafts.path("coco.json"), folder.scratch / "annotations"] if coco else []
-        self._streams: list[BinaryIO] = [path.open("w+b") for path in paths]
-        stack.callback(self._abandon)
-        self._json, self._table, self._events = self._streams[:3]
-        self._source = self._name = ""
-        self._frames_before = 0
-        self.summary = Summary()
-        about = {"format_version": FORMAT_VERSION, "software": f"paan-monai {__version__}", "model": model}
-        self._json.write(_opened(about, "files"))
-        _write_rows(self._table, [FINDINGS_COLUMNS])
-        _write_rows(self._events, [("file", "name", *EVENT_FIELDS, "format_version")])
-        if coco:
-            head = {
-                "info": about | {"version": __version__},
-                "licenses": [],
-                "categories": [{"id": 1, "name": "polyp"}],
-            }
-            self._streams[3].write(_opened(head, "images"))
-        self._mark()
+        def create(path: Path) -> TextIO:
+            return stack.enter_context(path.open("w+", encoding="utf-8", errors="backslashreplace", newline=""))
 
-    def begin(self, source: Path, name: str) -> None:
-        self._source, self._name, self._frames_before = str(source), name, self.summary.frames
-        self._json.write(_comma(self.summary.files) + _opened({"file": self._source, "name": name}, "frames"))
+        streams = {name: create(drafts.path(name)) for name in folder.tables}
+        tables = _Tables(streams, create(folder.scratch / "annotations"), about)
+        for name, record in records.items():
+            tables.add(record, folder.root / frames_file(name), summary if name in given else Summary())
+        tables.finish(complete=not unprocessed)
+    folder.ledger.publish(drafts, [TABLES_WRITTEN])
+    return summary
 
-    def add(self, seen: Seen) -> None:
-        time = None if seen.time is None else round(seen.time, 4)
-        start = (inert(self._source), inert(self._name), seen.frame, time, len(seen.polyps))
-        records, rows = [], []
-        for number, (polyp, track) in enumerate(
-            zip(seen.polyps, seen.tracks or [None] * len(seen.polyps), strict=True), 1
-        ):
-            area, diameter, confidence = _measures(polyp)
-            outline = polyp.outline.tolist()
-            record = {"box": polyp.box, "area": area, "diameter": diameter, "confidence": confidence, "track": track}
-            records.append(record | {"outline": outline})
-            points = " ".join(f"{x},{y}" for x, y in outline)
-            rows.append((*start, number, track, *polyp.box, area, diameter, confidence, points, None, FORMAT_VERSION))
-        height, width = seen.shape
-        frame: dict[str, Any] = {"frame": seen.frame, "time": time, "width": width, "height": height}
-        frame |= {"field_of_view": seen.field_of_view, "polyps": records}
-        self._json.write(_comma(self.summary.frames - self._frames_before) + _compact(frame))
-        _write_rows(self._table, rows or [(*start, *[None] * 11, FORMAT_VERSION)])
-        if self._coco:
-            self._add_coco(seen)
-        self.summary.frames += 1
-        self.summary.polyps += len(seen.polyps)
 
-    def end(self, events: Sequence[dict[str, Any]] = (), error: str | None = None) -> None:
-        label = inert(self._source), inert(self._name)
-        self._json.write(b"]," + _compact({"events": events, "error": error})[1:])
-        _write_rows(self._events, [(*label, *map(inert, event.values()), FORMAT_VERSION) for event in events])
+class _JsonList:
+    """Writes ``head``, an object whose last entry is an empty list, so that items can follow in that list."""
+
+    def __init__(self, stream: TextIO, head: dict[str, Any] | None = None) -> None:
+        self.stream, self.count = stream, 0
+        stream.write(_compact(head)[:-2] if head else "")
+
+    def add(self, item: str = "") -> None:
+        self.stream.write((",\n" if self.count else "\n") + item)
+        self.count += 1
+
+
+class _Tables:
+    def __init__(self, streams: dict[str, TextIO], annotations: TextIO, about: dict[str, Any]) -> None:
+        self._files = _JsonList(streams["findings.json"], about | {"files": []})
+        self._rows, self._events = csv.writer(streams["findings.csv"]), csv.writer(streams["events.csv"])
+        self._rows.writerow(FINDINGS_COLUMNS)
+        self._events.writerow(("file", "name", *EVENT_FIELDS, "format_version"))
+        head = {"info": about | {"version": __version__}, "licenses": [], "categories": [{"id": 1, "name": "polyp"}]}
+        self._images = _JsonList(streams["coco.json"], head | {"images": []}) if "coco.json" in streams else None
+        self._annotations = _JsonList(annotations)
+
+    def add(self, record: Record, lines: Path, summary: Summary) -> None:
+        label, error = (inert(record["file"]), inert(record["name"])), record.get("error")
+        self._files.add()
+        frames = _JsonList(self._files.stream, {"file": record["file"], "name": record["name"], "frames": []})
+        for line in _read_lines(lines) if record["files"] else ():
+            frame = json.loads(line)
+            frames.add(line.rstrip())
+            self._add_rows(label, frame)
+            if self._images:
+                self._add_coco(self._images, record["file"], frame)
+            summary.polyps += len(frame["polyps"])
+        if not (frames.count or error):
+            error = MASK_ONLY
+        events = [
+            event if event["picture"] in record["files"] else event | {"picture": None}
+            for event in record.get("events", ())
+        ]
+        self._files.stream.write("]," + _compact({"events": events, "error": error})[1:])
+        self._events.writerows((*label, *map(inert, event.values()), FORMAT_VERSION) for event in events)
         if error:
-            _write_rows(self._table, [(*label, *[None] * 13, inert(error), FORMAT_VERSION)])
-            self.summary.failures.append(error)
-        self.summary.files += 1
-        self.summary.events += len(events)
-        self._mark()
+            self._rows.writerow((*label, *[None] * 13, inert(error), FORMAT_VERSION))
+            summary.failures.append(error)
+        summary.files += 1
+        summary.frames += frames.count
+        summary.events += len(events)
 
-    def undo(self) -> None:
-        """Take back all that was written since the last input ended."""
-        offsets, (files, frames, polyps, events, failures) = self._marked
-        for stream, offset in zip(self._streams, offsets, strict=True):
-            stream.seek(offset)
-            stream.truncate()
-        self.summary = Summary(files, frames, polyps, events, self.summary.failures[:failures])
+    def finish(self, *, complete: bool) -> None:
+        self._files.stream.write("\n]," + _compact({"complete": complete})[1:] + "\n")
+        if self._images:
+            self._images.stream.write('\n],"annotations":[')
+            self._annotations.stream.seek(0)
+            shutil.copyfileobj(self._annotations.stream, self._images.stream)
+            self._images.stream.write("\n]}\n")
 
-    def publish(self, *, complete: bool) -> None:
-        self._json.write(b"\n]," + _compact({"complete": complete})[1:] + b"\n")
-        if self._coco:
-            coco, annotations = self._streams[3:]
-            coco.write(b'\n],"annotations":[')
-            annotations.seek(0)
-            shutil.copyfileobj(annotations, coco)
-            coco.write(b"\n]}\n")
-        for stream in self._streams:
-            stream.close()
-        self._folder.publish(self._drafts)
+    def _add_rows(self, label: tuple[Cell, Cell], frame: dict[str, Any]) -> None:
+        start = (*label, frame["frame"], frame["time"], len(frame["polyps"]))
+        for number, polyp in enumerate(frame["polyps"], 1):
+            points = " ".join([f"{x},{y}" for x, y in polyp["outline"]])
+            measures = polyp["area"], polyp["diameter"], polyp["confidence"]
+            self._rows.writerow(
+                (*start, number, polyp["track"], *polyp["box"], *measures, points, None, FORMAT_VERSION)
+            )
+        if not frame["polyps"]:
+            self._rows.writerow((*start, *[None] * 11, FORMAT_VERSION))
 
-    def _add_coco(self, seen: Seen) -> None:
-        images, annotations = self._streams[3:]
-        image = {
-            "id": self.summary.frames + 1,
-            "file_name": self._source,
-            "height": seen.shape[0],
-            "width": seen.shape[1],
-        }
-        images.write(
-            _comma(self.summary.frames) + _compact(image | ({} if seen.frame is None else {"frame": seen.frame}))
-        )
-        for index, polyp in enumerate(seen.polyps, self.summary.polyps):
-            box = polyp.box
-            # COCO's points lie between pixels, and it takes fewer than three of them for a box.
-            corners = np.ravel(box.corners)
-            polygon = polyp.outline.ravel() + 0.5 if min(box.width, box.height, len(polyp.outline)) > 2 else corners
-            annotation = {"id": index + 1, "image_id": image["id"], "category_id": 1, "iscrowd": 0}
-            annotation |= {"bbox": [box.left, box.top, box.width, box.height], "area": polyp.area}
-            annotation |= {"score": round(polyp.confidence, 6), "segmentation": [polygon.tolist()]}
-            annotations.write(_comma(index) + _compact(annotation))
-
-    def _mark(self) -> None:
-        """One assignment, so that Ctrl-C finds either the old mark or the new."""
-        done = self.summary
-        counts = done.files, done.frames, done.polyps, done.events, len(done.failures)
-        self._marked = [stream.tell() for stream in self._streams], counts
-
-    def _abandon(self) -> None:
-        for stream in self._streams:
-            with suppress(OSError):  # on a full disk, closing fails again
-                stream.close()
+    def _add_coco(self, images: _JsonList, file: str, frame: dict[str, Any]) -> None:
+        image = {"id": images.count + 1, "file_name": file, "height": frame["height"], "width": frame["width"]}
+        images.add(_compact(image if frame["frame"] is None else image | {"frame": frame["frame"]}))
+        for polyp in frame["polyps"]:
+            box = Box(*polyp["box"])
+            polygon = _coco_polygon(box, [polyp["outline"], *polyp.get("holes", ())])
+            annotation = {"id": self._annotations.count + 1, "image_id": image["id"], "category_id": 1, "iscrowd": 0}
+            annotation |= {"bbox": [box.left, box.top, box.width, box.height], "area": polyp["area"]}
+            self._annotations.add(_compact(annotation | {"score": polyp["confidence"], "segmentation": [polygon]}))
 
 
-def _compact(content: Any) -> bytes:
-    return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
+def _coco_polygon(box: Box, outlines: list[list[list[int]]]) -> list[int]:
+    """One polygon along the edges of a region's pixels, since COCO's points lie between pixels.
+
+    COCO unites a list of polygons, so each hole is joined to the first corner by a cut that has no width.
+    """
+    origin, region = np.array([box.left, box.top], np.int32), np.zeros((box.height, box.width), np.uint8)
+    cv2.fillPoly(region, [np.array(outline, np.int32) - origin for outline in outlines], (1,))
+    doubled = cv2.resize(region, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    contours, _ = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    outer, *holes = ((contour.reshape(-1, 2) + 1) // 2 + origin for contour in contours)
+    points = np.concatenate([outer, *(part for hole in holes for part in (outer[:1], hole, hole[:1]))])
+    return points[(points != np.roll(points, 1, axis=0)).any(axis=1)].ravel().tolist()
 
 
-def _opened(head: dict[str, Any], key: str) -> bytes:
-    """An object with these entries, and then a list that is left open."""
-    return _compact(head | {key: []})[:-2]
+def _read_lines(path: Path) -> Iterator[str]:
+    if path.exists():
+        with path.open(encoding="utf-8") as stream:
+            yield from stream
 
 
-def _comma(items_before: int) -> bytes:
-    return b",\n" if items_before else b"\n"
-
-
-def _write_rows(stream: BinaryIO, rows: Iterable[Sequence[Any]]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    stream.write(text.getvalue().encode())
+def _compact(content: Any) -> str:
+    return json.dumps(content, separators=(",", ":"), allow_nan=False)

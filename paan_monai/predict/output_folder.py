@@ -1,29 +1,38 @@
-"""The output folder, which holds one run and knows its own files from everyone else's.
+"""A folder of predictions, which each run adds to. Its ledger has a record of what each input's files came from.
 
-Each file is written in a hidden folder, entered in a ledger with its checksum, and only then given its name. So a
-later run can remove exactly what an earlier one wrote, even after a crash, and never touches a file that has changed.
+with open_output(root, find_inputs(paths, root), model.settings, {"masks"}, overwrite=overwrite) as folder:
+    for source, name in folder.todo.items():  # without the inputs that are done
+        drafts = folder.begin(source)
+        write_mask(drafts.path(f"masks/{name}.png"), segment(source).mask)
+        folder.publish(drafts)
 """
 
 import errno
+import hashlib
 import itertools
 import json
 import os
-import shutil
-import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
-from paan_monai.errors import InputError
-from paan_monai.files import claim
+from paan_monai.errors import InputError, refuse
+from paan_monai.files import write_text
 from paan_monai.imaging.discovery import stem, suffix
+from paan_monai.ledger import STATE, Ledger, checksum, drafting
+from paan_monai.segmentation.settings import ModelSettings
 
-FORMAT_VERSION = 1
-STATE = ".paan"
-TABLES = ("findings.csv", "findings.json", "events.csv", "coco.json")
+TABLES = ("findings.csv", "events.csv", "coco.json", "findings.json")
+TABLES_WRITTEN = {"tables": "written"}  # the note that ends a run
 FILE_FOLDERS = ("masks", "overlays", "probabilities", "uncertainty", "seg", "volumes")  # one file for each input
 CLIP_FOLDERS = ("events", "frames")  # one folder for each clip
+MODEL_KEYS = ("weights_sha256", "input_size", "threshold", "confidence_floor")
+DEFAULT_SETTINGS = {"field_of_view": None, "precision": "auto"}
+
+# An input's ``name``, its ``file`` as given and its absolute ``path``; the checksum of its ``content``; the ``model``
+# and ``settings``; the ``kinds`` of output that are done, and their ``files``. One that failed has no kinds.
+Record = dict[str, Any]
 
 
 def is_disk_failure(error: BaseException) -> bool:
@@ -31,14 +40,19 @@ def is_disk_failure(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
+def frames_file(name: str) -> str:
+    """The hidden file with a line of JSON for each of an input's frames, from which the tables are made."""
+    return f"{STATE}/frames/{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}.jsonl"
+
+
 class Drafts(dict[str, Path]):
-    """Files being written, by the relative names that they will get."""
+    """Files being written, by the relative names that they will get, and the ``record`` of their input."""
 
     _numbers = itertools.count()
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, **record: Any) -> None:
         super().__init__()
-        self._folder = folder
+        self._folder, self.record = folder, record
 
     def path(self, name: str) -> Path:
         """Where to write the file that will be called ``name``."""
@@ -47,128 +61,185 @@ class Drafts(dict[str, Path]):
 
 
 class OutputFolder:
-    """Get one from ``open_output``. Any thread may write drafts, and one publishes them."""
+    """Get one from ``open_output``. Any thread may write drafts, and one publishes them.
 
-    def __init__(self, root: Path, ledger: BinaryIO) -> None:
-        self.root = root
-        self.scratch = root / STATE / "drafts"
-        self._ledger = ledger
-        self._made: set[Path] = set()
+    Attributes:
+        names: the name of each of this run's inputs, and ``todo`` that of those that were not done before.
+        records: by name, for all the folder's inputs, in the order in which they were added.
+        tables: those that were asked for or were there before.
+    """
 
-    def drafts(self) -> Drafts:
-        return Drafts(self.scratch)
+    def __init__(self, ledger: Ledger, scratch: Path, run: Record, tables: Collection[str]) -> None:
+        self.root, self.ledger, self.scratch, self.run = ledger.root, ledger, scratch, run
+        self.tables = [table for table in TABLES if table in tables or ledger.wrote(table)]
+        self.names: dict[Path, str] = {}
+        self.todo: dict[Path, str] = {}
+        self.records: dict[str, Record] = {}
+        for note in ledger.notes:
+            if "name" in note:
+                self.records[note["name"]] = note
+            self.records.pop(note.get("removed", ""), None)
+
+    def begin(self, source: Path) -> Drafts:
+        """Call this before reading an input, so that one that changes meanwhile is not taken for done."""
+        name, path = self.names[source], str(source.absolute())
+        return Drafts(self.scratch, name=name, file=str(source), path=path, content=_content(source))
 
     def publish(self, drafts: Drafts) -> None:
-        """Give finished drafts their names. A draft that was never written is passed over."""
-        for name, draft in drafts.items():
-            if not draft.exists():
-                continue
-            target = self.root / name
-            if os.path.lexists(target):
-                raise _in_the_way(target)
-            if target.parent not in self._made:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                self._made.add(target.parent)
-            self._ledger.write(json.dumps([name, _checksum(draft)]).encode() + b"\n")
-            draft.rename(target)
+        """Record an input as done, and add those of its files that the folder lacks."""
+        earlier = self._done(drafts.record["name"]) or {"kinds": [], "files": []}
+        kept = set(filter(self._holds, earlier["files"]))
+        new = {name: draft for name, draft in drafts.items() if name not in kept and draft.exists()}
+        kinds = sorted({*self.run["kinds"], *(earlier["kinds"] if kept.issuperset(earlier["files"]) else ())})
+        record: Record = earlier | self.run | drafts.record | {"kinds": kinds, "files": sorted({*kept, *new})}
+        self.ledger.publish(new, [record])
+        self.records[record["name"]] = record
+
+    def record_failure(self, source: Path, error: str) -> None:
+        """Record why an input has no results, unless it has some from before."""
+        name = self.names[source]
+        if not self._done(name):
+            self.records[name] = {"name": name, "file": str(source), "kinds": [], "files": [], "error": error}
+            self.ledger.publish({}, [self.records[name]])
+
+    def plan(self, names: Mapping[Path, Path], tables: Collection[str], *, overwrite: bool) -> None:
+        """Refuse whatever would clash. Then remove what ``overwrite`` gives up, and settle what is left to do."""
+        deleted = self._deleted_by_hand()
+        done = {name: record for name, record in self.records.items() if record["kinds"] and name not in deleted}
+        self._name(names, done)
+        replaced = {name for name, record in done.items() if record["model"] != self.run["model"]}
+        if overwrite:
+            replaced |= done.keys() & self.names.values()
+        elif replaced:
+            raise InputError(
+                f"{self.root}: holds the results of another model. Choose another output folder, or give --overwrite "
+                "to remove all of them."
+            )
+        else:
+            refuse(
+                [clash for source, name in self.names.items() if (clash := self._clash(source, done.get(name)))],
+                f"Choose another output folder than {self.root}, or give --overwrite to replace those results.",
+            )
+        kept = {name: record for name, record in done.items() if name not in replaced}
+        self.todo = {source: name for source, name in self.names.items() if not self._is_whole(kept.get(name))}
+        in_the_way = self._in_the_way({file for record in kept.values() for file in record["files"]})
+        self.ledger.check(in_the_way, overwrite=overwrite)
+        self.ledger.check(tables, overwrite=overwrite or bool(self.ledger.notes))  # or their rows would be lost
+        if gone := replaced | deleted:
+            self.ledger.publish({}, [{"removed": name} for name in gone])
+            self.ledger.remove([*TABLES, *(file for name in gone for file in self.records.pop(name)["files"])])
+        self.ledger.remove(in_the_way)
+
+    def _done(self, name: str) -> Record | None:
+        record = self.records.get(name)
+        return record if record and record["kinds"] else None
+
+    def _holds(self, file: str) -> bool:
+        return os.path.lexists(f"{self.root}/{file}")
+
+    def _deleted_by_hand(self) -> set[str]:
+        """The inputs of which the user has left nothing to be seen, not even a table."""
+        if any(map(self._holds, TABLES)):
+            return set()
+        had_tables = self.ledger.notes[-1:] == [TABLES_WRITTEN]
+        shown = {name: set(record["files"]) - {frames_file(name)} for name, record in self.records.items()}
+        return {name for name, files in shown.items() if (files or had_tables) and not any(map(self._holds, files))}
+
+    def _name(self, names: Mapping[Path, Path], done: Mapping[str, Record]) -> None:
+        """An input keeps the name that it has here, though other company would give it another."""
+        wanted = {source: name.as_posix() for source, name in names.items()}
+        taken, inside = set(wanted.values()), f"{self.root.resolve()}/"
+        known = {record["path"]: name for name, record in done.items() if name not in taken}
+        for source, name in wanted.items():
+            path = os.path.realpath(source)
+            if path.startswith(inside) and path.removeprefix(inside) in self.ledger.checksums:
+                raise InputError(f"{source}: is one of the results in {self.root}. Choose another output folder.")
+            self.names[source] = name if name in done else known.pop(str(source.absolute()), name)
+
+    def _clash(self, source: Path, record: Record | None) -> str | None:
+        if record is None:
+            return None
+        if "content" in record:
+            same = record["content"] == _content(source)
+        else:
+            same = record["path"] == str(source.absolute()) and source.stat().st_mtime <= record["time"]
+        if not same:
+            return f"{source}: is not the file that the results named {record['name']} came from ({record['file']})."
+        if record["settings"] != self.run["settings"]:
+            return f"{source}: was done with other settings, {json.dumps(record['settings'])}."
+        return None
+
+    def _is_whole(self, record: Record | None) -> bool:
+        return bool(record and {*self.run["kinds"]} <= {*record["kinds"]} and all(map(self._holds, record["files"])))
+
+    def _in_the_way(self, kept: Collection[str]) -> list[str]:
+        """Any other file under an output's name counts, whatever its extension: true masks may be JPEG."""
+        names, found = set(self.todo.values()), []
+        for kind in FILE_FOLDERS + CLIP_FOLDERS:
+            for parent, _, files in os.walk(self.root / kind):
+                inner, outer = Path(parent).relative_to(self.root / kind), Path(parent).relative_to(self.root)
+                for file in files:
+                    if (name := f"{outer.as_posix()}/{file}") not in kept and not file.startswith("."):
+                        owners = [inner / stem(file)] if kind in FILE_FOLDERS else [inner, inner.parent]
+                        if any(owner.as_posix() in names for owner in owners):
+                            found.append(name)
+        return found
 
 
 @contextmanager
-def open_output(root: Path, names: Mapping[Path, Path]) -> Iterator[OutputFolder]:
-    """Claim ``root`` for a run over these inputs and their output names, and remove the last run's files.
+def open_output(
+    root: Path,
+    names: Mapping[Path, Path],
+    model: ModelSettings,
+    kinds: Collection[str],
+    settings: Mapping[str, Any] = DEFAULT_SETTINGS,
+    tables: Collection[str] = (),
+    *,
+    overwrite: bool = False,
+) -> Iterator[OutputFolder]:
+    """Claim ``root`` for a run that makes these ``kinds`` of output, and these ``tables``, for inputs with their names.
 
-    Nothing is removed if an input is one of those files, or if another file lies where an output would go.
+    ``settings`` are the options that change a mask, as in ``DEFAULT_SETTINGS``. ``overwrite`` removes
+    the results of these inputs, and those of any other model.
     """
-    if root.exists() and not root.is_dir():
-        raise InputError(f"{root}: is a file. Give a folder for the output.")
-    state = root / STATE
-    with claim(state / "lock", f"{root}: another run is writing here. Wait for it, or choose another folder."):
-        own = _own_files(root)
-        _refuse_own_inputs(root, own, names)
-        _refuse_files_in_the_way(root, own, {name.as_posix() for name in names.values()})
-        _remove(root, own)
-        with (state / "ledger.jsonl").open("wb", buffering=0) as ledger:
-            ledger.write(json.dumps({"format_version": FORMAT_VERSION}).encode() + b"\n")
-            folder = OutputFolder(root, ledger)
-            shutil.rmtree(folder.scratch, ignore_errors=True)
-            folder.scratch.mkdir()
-            try:
-                yield folder
-            finally:
-                shutil.rmtree(folder.scratch, ignore_errors=True)
+    run: Record = {"model": {key: getattr(model, key) for key in MODEL_KEYS}, "kinds": kinds}
+    run["settings"] = json.loads(json.dumps(settings))
+    scratch = root / STATE / "drafts"
+    with drafting(scratch) as ledger:
+        if not ledger.notes and ledger.wrote("findings.json"):
+            _upgrade(ledger)
+        folder = OutputFolder(ledger, scratch, run, tables)
+        folder.plan(names, tables, overwrite=overwrite)
+        yield folder
 
 
-def earlier_results(root: Path) -> set[Path]:
-    """The files that the last run wrote here, changed since or not."""
-    return {root / name for name in _read_ledger(root)}
+def _content(source: Path) -> str | None:
+    with suppress(OSError):  # its reader will say why
+        return checksum(source)
+    return None
 
 
-def _read_ledger(root: Path) -> dict[str, str]:
-    entries = {}
-    with suppress(FileNotFoundError, NotADirectoryError), (root / STATE / "ledger.jsonl").open("rb") as ledger:
-        for line in ledger:
-            with suppress(ValueError):  # the header, or a line cut short by a crash
-                name, checksum = json.loads(line)
-                if name.split("/")[0] in TABLES + FILE_FOLDERS + CLIP_FOLDERS and ".." not in Path(name).parts:
-                    entries[name] = checksum
-    return entries
-
-
-def _own_files(root: Path) -> set[str]:
-    """The names of the last run's files that are still as it left them."""
-    return {
-        name
-        for name, checksum in _read_ledger(root).items()
-        if (path := root / name).is_file() and not path.is_symlink() and _checksum(path) == checksum
-    }
-
-
-def _checksum(path: Path) -> str:
-    size = crc = 0
-    with path.open("rb", buffering=0) as stream:
-        while block := stream.read(1 << 18):
-            size, crc = size + len(block), zlib.crc32(block, crc)
-    return f"{size}-{crc:08x}"
-
-
-def _refuse_own_inputs(root: Path, own: set[str], inputs: Collection[Path]) -> None:
-    real = root.resolve()
-    for source in inputs if own else ():
-        path = Path(os.path.realpath(source))
-        if path.is_relative_to(real) and path.relative_to(real).as_posix() in own:
-            raise InputError(
-                f"{source}: is a result of the last run into {root}, which this run would replace. "
-                "Choose another output folder."
-            )
-
-
-def _refuse_files_in_the_way(root: Path, own: set[str], names: set[str]) -> None:
-    """Any foreign file under an output's name counts, whatever its extension: true masks may be JPEG."""
-    for table in TABLES:
-        if table not in own and os.path.lexists(root / table):
-            raise _in_the_way(root / table)
-    for kind in FILE_FOLDERS + CLIP_FOLDERS:
-        for parent, _, files in os.walk(root / kind):
-            inner = Path(parent).relative_to(root / kind)
-            for file in files:
-                if Path(kind, inner, file).as_posix() in own:
-                    continue
-                owners = [inner / stem(file)] if kind in FILE_FOLDERS else [inner, inner.parent]
-                if any(owner.as_posix() in names for owner in owners) and not file.startswith("."):
-                    raise _in_the_way(Path(parent, file))
-
-
-def _in_the_way(path: Path) -> InputError:
-    return InputError(
-        f"{path}: lies where a result would go, and was not written by a prediction or has been changed since. "
-        "Move it, or choose another output folder."
-    )
-
-
-def _remove(root: Path, names: set[str]) -> None:
-    """The tables go first, so that they never list a file that is gone."""
-    for name in sorted(names, key=lambda name: name not in TABLES):
-        (root / name).unlink()
-    for folder in sorted({parent for name in names for parent in Path(name).parents[:-1]}, reverse=True):
-        with suppress(OSError):  # it holds other files
-            (root / folder).rmdir()
+def _upgrade(ledger: Ledger) -> None:
+    """Make records from the findings of a folder in format 1. It knew its inputs by their paths, not their content."""
+    findings = json.loads((ledger.root / "findings.json").read_bytes())
+    run = {"precision": findings["model"].pop("precision"), "model": findings["model"], "settings": DEFAULT_SETTINGS}
+    run["time"] = (ledger.root / "findings.json").stat().st_mtime
+    records = {entry["name"]: entry | {"kinds": [], "files": []} for entry in findings["files"]}
+    kinds = {"findings"}
+    for file in ledger.checksums:
+        kind, _, rest = file.partition("/")
+        inner = Path(rest).parent
+        owner = {"events": inner, "frames": inner.parent}.get(kind, inner / stem(rest)).as_posix()
+        if owner in records:
+            records[owner]["files"].append(file)
+            kinds.add(inner.name.replace("masks", "frame_masks") if kind == "frames" else kind)
+    if "overlays" in kinds and all(frame["frame"] is not None for each in records.values() for frame in each["frames"]):
+        kinds.add("masks")  # videos alone have no file to show for them
+    hidden = {}
+    for name, record in records.items():
+        if frames := record.pop("frames"):
+            hidden[frames_file(name)] = path = ledger.root / frames_file(name)
+            write_text(path, "".join(json.dumps(frame, separators=(",", ":")) + "\n" for frame in frames))
+            record |= run | {"kinds": sorted(kinds), "path": str(Path(record["file"]).absolute())}
+            record["files"].append(frames_file(name))
+    ledger.publish(hidden, [*records.values(), TABLES_WRITTEN])

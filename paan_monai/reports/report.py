@@ -12,6 +12,7 @@ from paan_monai import __version__
 from paan_monai.errors import InputError, refuse
 from paan_monai.files import write_text
 from paan_monai.imaging.pictures import MASK_COLOUR, TRUTH_COLOUR
+from paan_monai.ledger import Results
 from paan_monai.metrics.protocols import LEVELS
 from paan_monai.reports import gallery, sections
 from paan_monai.reports.folders import Truth, Truths, name_folders, pair_predictions
@@ -22,18 +23,26 @@ from paan_monai.reports.saved_maps import read_evaluation
 from paan_monai.reports.tables import Table, printable, to_csv, to_latex, to_markdown
 
 PAGE = "report.html"
+_CSV_FILES = ("table1", "differences", "sizes", "polyps", "false_alarms", "thresholds", "frames")
+FILES = (*(f"{name}.csv" for name in _CSV_FILES), "tables.md", "tables.tex", PAGE)
 
 
 def report_folders(
-    report_dir: str | Path, evaluations: Mapping[str, str | Path], predictions: Sequence[str | Path] = ()
+    report_dir: str | Path,
+    evaluations: Mapping[str, str | Path],
+    predictions: Sequence[str | Path] = (),
+    *,
+    overwrite: bool = False,
 ) -> Path:
     """Report on evaluation folders with saved maps, by model name, and on other models' folders of predictions.
 
     The predictions are scored on those frames of the evaluations that they have. Returns the page's path. Files that
-    cannot be scored raise InputError after the report of the rest is written.
+    cannot be scored raise InputError after the report of the rest is written. An earlier report is replaced only with
+    ``overwrite``.
     """
     if not evaluations:
         raise InputError("a report needs at least one evaluation folder. For saved maps alone, use `paan score`.")
+    report = Results(report_dir, FILES, overwrite=overwrite)
     read = [read_evaluation(name, Path(folder)) for name, folder in evaluations.items()]
     sources = [source for source, _ in read]
     protocols = list(dict.fromkeys(protocol for _, own in read for protocol in own))
@@ -45,13 +54,13 @@ def report_folders(
         sources.append(pair_predictions(name, folder, truths, fingerprints(sources)))
     for source in sources:
         score_source(source, protocols, details=True)
-    page = write_report(Path(report_dir), sources, protocols)
+    page = write_report(report, sources, protocols)
     refuse([message for source in sources for message in source.failed], f"{page} leaves these files out.")
     return page
 
 
-def write_report(report_dir: Path, sources: Sequence[Source], protocols: Sequence[str]) -> Path:
-    """Write the report of sources that were scored with ``details``, and return the page's path."""
+def write_report(report: Results, sources: Sequence[Source], protocols: Sequence[str]) -> Path:
+    """Write the ``FILES`` of sources that were scored with ``details``, and return the page's path."""
     sets = sections.group_by_set(sources)
     tables = {
         "table1": sections.main_table(sets, protocols),
@@ -68,22 +77,19 @@ def write_report(report_dir: Path, sources: Sequence[Source], protocols: Sequenc
     curves = sections.threshold_curves(sets)
     page = _render(sources, sets, tables, curves)
 
-    # The page goes first and comes back last, so that it never stands beside another run's tables.
-    for name in (PAGE, "differences.csv"):
-        (report_dir / name).unlink(missing_ok=True)
     fingerprint = fingerprints(sources)
-    for name, table in (tables | {"thresholds": _curve_table(curves)}).items():
-        write_text(report_dir / f"{name}.csv", to_csv(table, fingerprint=fingerprint, format_version=FORMAT_VERSION))
-    write_per_image(report_dir / "frames.csv", sources, protocols)
     signed = [
         replace(table, notes=[*table.notes, f"Data fingerprint: {fingerprint or 'none'}."]) for table in tables.values()
     ]
-    write_text(report_dir / "tables.md", "\n".join(map(to_markdown, signed)))
-    write_text(
-        report_dir / "tables.tex", "\n".join(["% Needs \\usepackage{booktabs,graphicx}", *map(to_latex, signed)])
-    )
-    write_text(report_dir / PAGE, page)
-    return report_dir / PAGE
+    with report.writing() as drafts:
+        for name, table in (tables | {"thresholds": _curve_table(curves)}).items():
+            write_text(drafts / f"{name}.csv", to_csv(table, fingerprint=fingerprint, format_version=FORMAT_VERSION))
+        write_per_image(drafts / "frames.csv", sources, protocols)
+        write_text(drafts / "tables.md", "\n".join(map(to_markdown, signed)))
+        latex = ["% Needs \\usepackage{booktabs,graphicx}", *map(to_latex, signed)]
+        write_text(drafts / "tables.tex", "\n".join(latex))
+        write_text(drafts / PAGE, page)
+    return report.root / PAGE
 
 
 def _curve_table(curves: Mapping[str, Mapping[str, np.ndarray]]) -> Table:

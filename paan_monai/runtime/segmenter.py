@@ -57,7 +57,7 @@ class Segmenter:
         self.field_of_view = None if field_of_view is None else _as_box(field_of_view)
         self.device = choose_device(str(device))
         self.backend = _load_backend(self.model, self.device, precision)
-        self.precision = self.backend.precision
+        self.requested_precision, self.precision = precision, self.backend.precision
 
     def __repr__(self) -> str:
         return f"Segmenter({str(self.model.weights)!r}, device={self.device!r}, precision={self.precision!r})"

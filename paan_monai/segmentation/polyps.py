@@ -1,6 +1,6 @@
 """Measuring the polyps in a mask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import cv2
@@ -19,6 +19,7 @@ class Polyp:
         area: its number of pixels.
         diameter: the longest distance between two corners of its pixels.
         confidence: in 0..1, as ``confidence.score_regions`` defines it.
+        holes: for each hole, the polygon through the pixels around it, like ``outline``.
     """
 
     box: Box
@@ -26,6 +27,7 @@ class Polyp:
     area: int
     diameter: float
     confidence: float
+    holes: Sequence[np.ndarray] = field(default=(), repr=False, compare=False)
 
 
 def find_polyps(mask: np.ndarray, confidence_at: Callable[[np.ndarray], np.ndarray]) -> list[Polyp]:
@@ -38,19 +40,20 @@ def find_polyps(mask: np.ndarray, confidence_at: Callable[[np.ndarray], np.ndarr
         return []
     window = mask[y : y + height, x : x + width].view(np.uint8)
     contours, hierarchy = cv2.findContours(window, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE, offset=(x, y))
-    outlines = [
-        contour.reshape(-1, 2) for contour, link in zip(contours, hierarchy.reshape(-1, 4), strict=True) if link[3] < 0
-    ]
-    starts = np.array([outline[0] for outline in outlines])
-    if len(outlines) == 1:
+    parents = hierarchy.reshape(-1, 4)[:, 3].tolist()
+    rings: dict[int, list[np.ndarray]] = {}  # a region's outline comes before its holes
+    for index, (contour, parent) in enumerate(zip(contours, parents, strict=True)):
+        rings.setdefault(index if parent < 0 else parent, []).append(contour.reshape(-1, 2))
+    starts = np.array([outline[0] for outline, *_ in rings.values()])
+    if len(rings) == 1:
         measures = [[0, 0, width, height, cv2.countNonZero(window)]]
     else:
         _, labels, statistics, _ = cv2.connectedComponentsWithStats(window, connectivity=8)
         measures = statistics[labels[starts[:, 1] - y, starts[:, 0] - x]].tolist()
     polyps = [
-        Polyp(Box(x + left, y + top, x + left + w, y + top + h), outline, area, _diameter(outline), confidence)
-        for outline, (left, top, w, h, area), confidence in zip(
-            outlines, measures, confidence_at(starts).tolist(), strict=True
+        Polyp(Box(x + left, y + top, x + left + w, y + top + h), outline, area, _diameter(outline), confidence, holes)
+        for (outline, *holes), (left, top, w, h, area), confidence in zip(
+            rings.values(), measures, confidence_at(starts).tolist(), strict=True
         )
     ]
     return sorted(polyps, key=lambda polyp: (-polyp.confidence, -polyp.area))

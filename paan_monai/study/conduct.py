@@ -14,6 +14,7 @@ from paan_monai.study.budget import RECORD, Budget, describe_budget, read_record
 from paan_monai.study.figure import keep_examples
 from paan_monai.study.grid import VARIANTS, plan_runs
 from paan_monai.study.processes import run_all
+from paan_monai.study.report import check_report
 from paan_monai.workflow.options import folders
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ def run_study(
         raise InputError(f"{root} holds files that are not a study's. Choose a new or empty output folder.")
     with claim(root / _LOCK, f"{root} is in use by another study. Wait for it, or read it with --tables-only."):
         _bind(root, budget, found)
+        check_report(root, protocol)
         logger.info("%d of %d runs are finished", len(runs) - len(missing), len(runs))
         return run_all(missing, {"data": data, "recipe": recipe, "protocol": protocol, "overrides": overrides}, jobs)
 

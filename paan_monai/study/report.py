@@ -6,6 +6,7 @@ from typing import Any
 
 from paan_monai.errors import InputError
 from paan_monai.files import write_text
+from paan_monai.ledger import STATE, Ledger, drafting, matching
 from paan_monai.metrics.scores import Summary
 from paan_monai.reports.published import table_order
 from paan_monai.reports.results import protocol_notes, read_scores
@@ -16,6 +17,14 @@ from paan_monai.study.grid import ABLATIONS, BASELINES, VARIANTS, Run, find_runs
 from paan_monai.study.tables import Results, comparison_table, run_table, seed_table
 
 TABLES, FIGURE = "tables", "ablations.png"
+
+
+def table_files(*stems: str) -> list[str]:
+    """The files that ``write_table`` writes for these stems."""
+    return [f"{stem}.{form}" for stem in stems for form in ("txt", "csv", "md", "tex")]
+
+
+FILES = [*table_files(*(f"{TABLES}/{name}" for name in ("table3", "table6", "baselines", "runs"))), FIGURE]
 
 
 def write_table(table: Table, stem: Path, **constants: Any) -> None:
@@ -30,11 +39,22 @@ def write_table(table: Table, stem: Path, **constants: Any) -> None:
         write_text(stem.with_suffix(suffix), text)
 
 
+def check_report(root: Path, protocol: str) -> None:
+    """Refuse a table or figure that the user made or edited, before a study spends hours on further runs."""
+    if not Ledger(root).checksums and matching(root, FILES) and _finished(root, protocol):
+        write_report(root, protocol)  # written before there was a ledger, they are ours if they come out the same
+    Ledger(root).check(FILES, overwrite=True)
+
+
+def _finished(root: Path, protocol: str) -> list[Run]:
+    return [run for run in find_runs(root) if run.scores(protocol).is_file()]
+
+
 def write_report(root: Path, protocol: str = "fixed") -> list[Table]:
     """Write the tables and the figure of every finished run in ``root``. Returns the three main tables."""
     record, started = read_record(root), find_runs(root)
     budget = record["budget"]
-    finished = [run for run in started if run.scores(protocol).is_file()]
+    finished = _finished(root, protocol)
     if not finished:
         raise InputError(f"{root} holds no finished run under protocol {protocol}, so there are no tables yet.")
     results = Results({run: _summaries(run, protocol, budget["test_data"]) for run in finished})
@@ -48,13 +68,17 @@ def write_report(root: Path, protocol: str = "fixed") -> list[Table]:
     notes = [*protocol_notes([protocol]), _budget_note(budget)]
     if unfinished := [run.name for run in started if run not in finished]:
         notes.append(f"Unfinished, and left out: {', '.join(unfinished)}.")
-    for name, table in tables.items():
-        table.notes += notes
-        write_table(table, root / TABLES / name, protocol=protocol, fingerprint=budget["test_data"])
     last = len(record["examples"]) - 1
     drawn = [run for run in finished if run.seed == 0 and example(run.folder, last, "mask").is_file()]
-    if drawn:
-        draw_figure(root, record["examples"], {VARIANTS[run.variant].title: run.folder for run in drawn}, root / FIGURE)
+    drafts = root / STATE / "drafts-study"
+    with drafting(drafts) as ledger:
+        for name, table in tables.items():
+            table.notes += notes
+            write_table(table, drafts / TABLES / name, protocol=protocol, fingerprint=budget["test_data"])
+        if drawn:
+            folders = {VARIANTS[run.variant].title: run.folder for run in drawn}
+            draw_figure(root, record["examples"], folders, drafts / FIGURE)
+        ledger.publish(matching(drafts, FILES))
     return list(tables.values())[:3]
 
 

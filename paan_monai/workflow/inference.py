@@ -7,21 +7,19 @@ from typing import Any
 from ignite.engine import Engine, Events
 from monai.data import Dataset, list_data_collate
 
-from paan_monai.errors import InputError, refuse
-from paan_monai.imaging.discovery import output_names
+from paan_monai.errors import refuse
+from paan_monai.imaging.discovery import find_inputs
 from paan_monai.imaging.formats import IMAGE_SUFFIXES
 from paan_monai.imaging.masks import write_mask
-from paan_monai.predict.output_folder import earlier_results, open_output
+from paan_monai.predict.output_folder import open_output
+from paan_monai.segmentation.settings import ModelSettings
 from paan_monai.workflow.options import required, users_error
 
 
 def list_frames(dataset_dir: Any, output_dir: Any) -> list[dict[str, str]]:
     """An item for each image under ``dataset_dir``, with a ``name`` of its own for its mask."""
     folder, output = required("dataset_dir", dataset_dir).resolve(), required("output_dir", output_dir).resolve()
-    own = earlier_results(output) if output.is_relative_to(folder) else set()
-    names = {file: name for file, name in output_names([folder], IMAGE_SUFFIXES).items() if file not in own}
-    if not names:
-        raise InputError(f"{folder} holds no images. For video, use `paan predict`.")
+    names = find_inputs([folder], output, IMAGE_SUFFIXES)
     return [{"image": str(file), "name": name.as_posix()} for file, name in names.items()]
 
 
@@ -44,17 +42,23 @@ class ReadableFrames:
                 yield list_data_collate([item])
 
 
-def write_masks(evaluator: Engine, frames: ReadableFrames, output_dir: Any) -> None:
-    """Run ``evaluator``, and write each result to ``output_dir/masks/<name>.png`` in place of the last run's."""
+def write_masks(
+    evaluator: Engine, frames: ReadableFrames, output_dir: Any, model: ModelSettings, settings: dict, overwrite: bool
+) -> None:
+    """Run ``evaluator`` on the frames that are not done, and add each result as ``output_dir/masks/<name>.png``."""
     names = {Path(item["image"]): Path(item["name"]) for item in frames.dataset.data}
-    with open_output(required("output_dir", output_dir), names) as folder:
+    root = required("output_dir", output_dir)
+    with open_output(root, names, model, {"masks"}, settings, overwrite=overwrite) as folder:
+        pending = {name: folder.begin(source) for source, name in folder.todo.items()}
+        frames.dataset.data = [{"image": str(source), "name": name} for source, name in folder.todo.items()]
 
         def write(engine: Any) -> None:
-            drafts = folder.drafts()
             for item, output in zip(engine.state.batch, engine.state.output, strict=True):
+                drafts = pending[item["name"]]
                 write_mask(drafts.path(f"masks/{item['name']}.png"), output["segmentation"].mask)
-            folder.publish(drafts)
+                folder.publish(drafts)
 
         with evaluator.add_event_handler(Events.ITERATION_COMPLETED, write):
-            evaluator.run()  # type: ignore[call-arg]
+            if pending:
+                evaluator.run()  # type: ignore[call-arg]
     refuse(frames.failures, "The masks of the other frames are written.")

@@ -45,7 +45,7 @@ def offline(folder):
     """Yield variables for a host's process, and afterwards check that it tried to reach no other machine."""
     folder.mkdir(exist_ok=True)
     (folder / "sitecustomize.py").write_text(WATCHER)
-    yield os.environ | {"PYTHONPATH": str(folder), "TMPDIR": str(folder)}
+    yield os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{ROOT}", "TMPDIR": str(folder)}
     attempts = folder / "sitecustomize.py.log"
     assert not attempts.exists(), attempts.read_text()
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,11 +8,12 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from paan_monai.apps.deploy.selection import select_endoscopy
+from paan_monai.apps.deploy.selection import reserve_report, select_endoscopy, write_report
 from paan_monai.cli.main import main
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.runtime.segmenter import Segmenter
+from paan_monai.segmentation.settings import find_model
 from tests.apps.hosts import ROOT, dice, environment_of, read_seg, run_deploy, until
 from tests.imaging.makers import PATIENT, cut, make_dicom
 
@@ -97,7 +99,35 @@ def test_stills_and_clips_become_segs_and_findings_despite_a_damaged_file(study,
     assert not any(PATIENT.split("^")[0] in text for text in texts)
 
 
-def test_ctrl_c_keeps_what_is_finished(study, tiny_model, tmp_path):
+def test_a_second_study_is_added_and_an_edited_list_is_not_replaced(study, tiny_model, tmp_path):
+    (second := tmp_path / "second").mkdir()
+    make_dicom(second / "more.dcm", [STILL[0]])
+    make_ct(second / "ct3.dcm")
+    out = tmp_path / "out"
+    for folder in (study, second, study):
+        done = run_deploy(tmp_path, folder, "-o", out, "--model", tiny_model)
+        assert done.returncode == 0, done.stderr
+    assert "done before: 2" in done.stdout and len(list((out / "seg").rglob("*.dcm"))) == 3
+    series = json.loads((out / "passed_over.json").read_text())["series"]
+    assert sorted(each["files"] for each in series) == [["ct1.dcm", "ct2.dcm"], ["ct3.dcm"]]
+
+    (out / "passed_over.json").write_text("mine")
+    done = run_deploy(tmp_path, study, "-o", out, "--model", tiny_model, "--overwrite")
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "passed_over.json: lies where" in done.stderr and (out / "passed_over.json").read_text() == "mine"
+
+
+def test_the_list_that_the_last_release_left_out_of_its_ledger_is_added_to(study, tmp_path):
+    shutil.unpack_archive(ROOT / "tests" / "predict" / "written-by-0.2.1.zip", tmp_path)
+    path = tmp_path / "out" / "passed_over.json"
+    path.write_text(json.dumps({"format_version": 1, "series": [], "not_dicom": ["README"], "damaged": []}))
+    write_report(reserve_report(path.parent), study, select_endoscopy(study))
+    content = json.loads(path.read_text())
+    assert (content["not_dicom"], len(content["series"])) == (["README"], 1)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_keeps_what_is_finished(study, tiny_model, tmp_path, stop):
     for number in range(40):
         (study / f"long{number}.dcm").symlink_to(tmp_path / "long.dcm")
     make_dicom(tmp_path / "long.dcm", [STILL[0]] * 300, FrameTime=40)
@@ -105,7 +135,7 @@ def test_ctrl_c_keeps_what_is_finished(study, tiny_model, tmp_path):
     command = [environment_of("deploy") / "bin" / "paan", "deploy", study, "-o", out, "--model", tiny_model]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         until(lambda: (out / "seg" / "long0.dcm").exists() or process.poll() is not None)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         errors = process.stderr.read()
     assert (process.returncode, "Traceback" in errors) == (130, False), errors
     findings = json.loads((out / "findings.json").read_text())
@@ -118,12 +148,19 @@ def test_the_staged_package_runs_as_the_container_would_run_it(study, tiny_model
     environment_of("deploy")
     stage, out = tmp_path / "stage", tmp_path / "out"
     subprocess.run([sys.executable, ROOT / "scripts" / "stage_deploy.py", stage], check=True)
-    for name, path in {"INPUT": study, "OUTPUT": out, "MODEL": tiny_model}.items():
+    (packaged := tmp_path / "models" / "clinic").mkdir(parents=True)
+    for name, path in {"INPUT": study, "OUTPUT": out, "MODEL": packaged.parent}.items():
         monkeypatch.setenv(f"HOLOSCAN_{name}_PATH", str(path))
+    model = find_model(tiny_model)
+    shutil.copy(model.weights, packaged / "tuned.pt")
+    refused = run_deploy(tmp_path, program=("python", stage))
+    assert refused.returncode == 1 and "holds 0 models" in refused.stderr
+    shutil.copy(model.weights.with_suffix(".json"), packaged / "tuned.json")
 
     done = run_deploy(tmp_path, program=("python", stage))
 
     assert done.returncode == 0, done.stderr
+    assert json.loads((out / "findings.json").read_text())["model"]["weights_sha256"] == model.settings.weights_sha256
     assert dice(read_seg(out / "seg" / "clip.dcm", study / "clip.dcm")[0], CLIP[0][1]) > 0.7
     assert (stage / "paan_monai" / "bundle" / "models" / "model.pt").is_file()
     read = "import pathlib, sys, holoscan_cli.packager.config_reader as c; c.ApplicationConfiguration().read(pathlib.Path(sys.argv[1]))"  # noqa: E501

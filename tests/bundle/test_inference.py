@@ -37,8 +37,10 @@ def test_a_bad_file_is_named_and_leaves_no_stale_mask(tiny_model, tmp_path):
         write_picture(tmp_path / "in" / f"{name}.png", draw_frame(1)[0])
     run_configs(["inference"], **options)
     (tmp_path / "in" / "a.png").write_bytes(b"")
-    with pytest.raises(InputError, match=r"a\.png"):
+    with pytest.raises(InputError, match=r"a\.png: is not the file"):
         run_configs(["inference"], **options)
+    with pytest.raises(InputError, match=r"a\.png: the file is empty"):
+        run_configs(["inference"], overwrite=True, **options)
     assert [path.name for path in (tmp_path / "out" / "masks").iterdir()] == ["b.png"]
 
 

@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from paan_monai.data.synthetic import draw_frame
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask
 from paan_monai.imaging.pictures import write_picture
-from tests.predict.reading import TABLES, dice, files, findings, rows
+from tests.predict.reading import TABLES, contents, dice, files, findings, identities, rows
 from tests.segmentation.screens import on_screen
 
 FRAME, MASK = draw_frame(1001)
@@ -59,43 +60,68 @@ def test_a_bad_file_is_named_and_fails_the_command(predict, tmp_path, capsys):
 )
 def test_a_mistake_leaves_the_last_results_alone(predict, tmp_path, capsys, mistake, message):
     assert main(predict) == 0
-    assert main(predict + mistake) == main(["predict", str(tmp_path / "nowhere"), *predict[2:]]) == 1
+    assert main(predict[:4] + mistake) == main(["predict", str(tmp_path / "nowhere"), *predict[2:]]) == 1
     error = capsys.readouterr().err
     assert message in error and "nowhere: no such file" in error
     assert files(tmp_path / "out" / "masks") == {"a.png"}
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["predict a -o b", "deploy a -o b", "export --format onnx -o b", "label --studies a", "train a", "study a"],
+)
+def test_two_models_are_refused_where_one_is_taken(command, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([*command.split(), "--model", "accurate", "--model", "fast"])
+    assert "--model: is given twice" in capsys.readouterr().err
+
+
+def test_the_summary_counts_what_is_passed_over_and_what_was_done(predict, tmp_path, capsys):
+    for name in ("a.xyz", "b.XYZ", "README", ".hidden.png"):
+        (tmp_path / "in" / name).write_text("no picture")
+    assert main(predict) == main(predict) == main([*predict, "--overwrite"]) == 0
+    printed = capsys.readouterr().out
+    assert "Passed over: .xyz files: 2, hidden and system files or folders: 1, unknown files: 1" in printed
+    assert re.findall(r"done before: (\d), passed over: 4", printed) == ["0", "1", "0"]
+
+
 def test_a_warm_start_imports_nothing_heavy(predict):
+    predict.append("--overwrite")
     assert main(predict) == 0
     code = "import sys; from paan_monai.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code, *predict], capture_output=True, text=True).stdout.split()
     assert "openvino" in modules and not {"torch", "monai", "scipy", "av", "pydicom", "matplotlib"} & set(modules)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_process_leaves_atomic_writes_and_can_be_run_again(predict, tmp_path, stop):
-    out = tmp_path / "out"
-    for number in range(2000):
-        (tmp_path / "in" / f"b{number}.png").hardlink_to(tmp_path / "in" / "a.png")
-    with subprocess.Popen(
-        [sys.executable, "-m", "paan_monai", *predict],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        deadline = time.monotonic() + 180
-        while process.poll() is None and time.monotonic() < deadline and not (out / "masks" / "b5.png").exists():
-            time.sleep(0.005)
-        process.send_signal(stop)
-        error = process.communicate()[1]
-    assert all(read_mask(path).any() for path in (out / "masks").iterdir())
-    if stop == signal.SIGINT:
-        assert (process.returncode, error) == (130, "paan predict: interrupted\n")
-        assert not findings(out)["complete"] and len(findings(out)["files"]) == 2001
-    else:
-        assert not TABLES & files(out)
-    assert main(["predict", str(tmp_path / "in" / "b0.png"), *predict[2:]]) == 0
-    assert files(out) == TABLES | {"masks/b0.png", "overlays/b0.jpg"}
+def test_a_batch_stopped_again_and_again_ends_as_an_unbroken_one(predict, tmp_path, capsys):
+    out, predict = tmp_path / "out", [*predict, "--coco"]
+    for number in range(999):
+        write_picture(tmp_path / "in" / f"b{number}.jpg", np.roll(FRAME, divmod(number, 40), (0, 1)))
+    finished = {}
+    for step, stop in enumerate([signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL]):
+        with subprocess.Popen(
+            [sys.executable, "-m", "paan_monai", *predict],
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
+            deadline, goal = time.monotonic() + 180, out / "masks" / f"b{5 + 100 * step}.png"
+            while process.poll() is None and time.monotonic() < deadline and not goal.exists():
+                time.sleep(0.005)
+            process.send_signal(stop)
+            error = process.communicate()[1]
+        if stop == signal.SIGKILL:
+            assert process.returncode == -stop
+        else:
+            assert (process.returncode, error) == (130, "paan predict: interrupted\n")
+            assert not findings(out)["complete"] and len(findings(out)["files"]) == 1000
+        assert finished.items() < identities(out).items()
+        finished = identities(out)
+    assert main(predict) == 0
+    assert f"done before: {len(finished) // 2}," in capsys.readouterr().out  # each has a mask and an overlay
+    assert finished.items() < identities(out).items()
+    assert main([*predict, "-o", str(tmp_path / "unbroken")]) == 0
+    assert contents(out) == contents(tmp_path / "unbroken")
 
 
 @pytest.mark.parametrize("model", ["accurate", "fast"])

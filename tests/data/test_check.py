@@ -232,6 +232,13 @@ def test_a_frame_and_mask_that_exif_turns_apart_are_noted(put, tmp_path, capsys,
     assert status == 0 and (f"{sample.image} has EXIF orientation {turns[0]}, but" in text) == noted
 
 
+def test_earlier_findings_are_replaced_only_on_request(put, tmp_path, capsys):
+    put("images/a.png", "masks/a.png")
+    options = [tmp_path, "--json", tmp_path / "check.json"]
+    texts = [run(capsys, *options, *more)[1] for more in ([], [], ["--overwrite"])]
+    assert ["is an earlier result" in text for text in texts] == [False, True, False]
+
+
 def test_names_stay_text_and_inputs_stay_whole(put, tmp_path, capsys):
     sample = put("images/\x1b[2J\nx.png")
     put("images/a.png", "masks/a.png")
@@ -239,6 +246,6 @@ def test_names_stay_text_and_inputs_stay_whole(put, tmp_path, capsys):
     datalist = tmp_path / "list.json"
     datalist.write_text(content := '[{"image": "images/a.png"}]')
     for output in (datalist, sample.image):
-        status, text = run(capsys, datalist, "--json", output)
-        assert status == 1 and "Name a new file" in text
+        status, text = run(capsys, datalist, "--json", output, "--overwrite")
+        assert status == 1 and "lies where a result would go" in text
     assert datalist.read_text() == content

@@ -45,7 +45,7 @@ def test_an_export_gives_the_source_models_result_and_carries_its_settings(
     path, model = tmp_path / "new folder \u00e9" / NAMES[file_format], find_model(tiny_model)
     assert main(["export", "--format", file_format, "--model", str(tiny_model), "-o", str(path)]) == 0
     assert f"Wrote {path}" in capsys.readouterr().out
-    assert {file.name for file in path.parent.iterdir()} - {"paan.bin"} == {path.name}
+    assert {file.name for file in path.parent.iterdir()} - {"paan.bin", ".paan"} == {path.name}
     run, settings = load(path)
     assert settings == json.loads(model.weights.with_suffix(".json").read_text())
     expected = in_pytorch(model, synthetic_frame).probabilities
@@ -67,24 +67,36 @@ def test_an_export_of_the_shipped_model_gives_the_segmenters_mask_on_a_real_fram
 def test_an_export_that_differs_is_not_written_and_the_earlier_one_stays(
     file_format, step, tiny_model, tmp_path, monkeypatch
 ):
+    path, model = tmp_path / NAMES[file_format], find_model(tiny_model)
+    export_model(model, file_format, path)
+    before = {file: file.read_bytes() for file in tmp_path.glob("paan.*")}
+    with pytest.raises(PaanError, match="is an earlier result"):
+        export_model(model, file_format, path)
     convert = getattr(export, step)
-    monkeypatch.setattr(export, step, lambda network, size: convert(torch.nn.Conv2d(3, 1, 1), size))
-    path = tmp_path / NAMES[file_format]
-    path.write_text("earlier")
-    with pytest.raises(PaanError, match="logits differ"):
-        export_model(find_model(tiny_model), file_format, path)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+    with monkeypatch.context() as patch, pytest.raises(PaanError, match="logits differ"):
+        patch.setattr(export, step, lambda network, size: convert(torch.nn.Conv2d(3, 1, 1), size))
+        export_model(model, file_format, path, overwrite=True)
+    assert {file: file.read_bytes() for file in tmp_path.glob("paan.*")} == before
+    assert main(["export", "--format", file_format, "--model", str(tiny_model), "-o", str(path), "--overwrite"]) == 0
 
 
 @pytest.mark.parametrize(
     ("file_format", "name"),
-    [("torchscript", "model.pt"), ("onnx", "model.json"), ("openvino", "new.onnx"), ("openvino", "other.xml")],
+    [
+        ("torchscript", "model.pt"),
+        ("onnx", "model.json"),
+        ("openvino", "new.onnx"),
+        ("openvino", "other.xml"),
+        ("onnx", "other.onnx"),
+    ],
 )
 def test_no_file_but_an_earlier_export_is_overwritten(file_format, name, tiny_model, tmp_path, capsys):
     for file in ("model.pt", "model.json"):
         shutil.copy(Path(tiny_model) / file, tmp_path)
-    (tmp_path / "other.bin").write_text("the user's")
+    for file in ("other.bin", "other.onnx"):
+        (tmp_path / file).write_text("the user's")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    assert main(["export", "--format", file_format, "--model", str(tmp_path), "-o", str(tmp_path / name)]) == 1
-    assert "Give a" in capsys.readouterr().err
+    command = ["export", "--format", file_format, "--model", str(tmp_path), "-o", str(tmp_path / name)]
+    assert main([*command, "--overwrite"]) == 1
+    assert ("Give a name" if name == "new.onnx" else "lies where a result would go") in capsys.readouterr().err
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

@@ -6,7 +6,17 @@ import json
 
 def files(folder):
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    return {name for name in names if name not in (".paan/lock", ".paan/ledger.jsonl")}
+    return {name for name in names if not name.startswith(".paan/")}
+
+
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in files(folder)}
+
+
+def identities(folder):
+    """What changes when a result is written anew, even with the same content."""
+    states = {name: (folder / name).stat() for name in files(folder) - TABLES - {"coco.json"}}
+    return {name: (state.st_ino, state.st_mtime_ns) for name, state in states.items()}
 
 
 def rows(path):

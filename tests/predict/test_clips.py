@@ -126,7 +126,7 @@ def test_a_manual_field_of_view_applies_to_video(tmp_path, out, make_segmenter):
     source = make_video(tmp_path / "v.mp4", frames("###"))
     predict_files([source], out, make_segmenter(field_of_view=(10, 20, 170, 140)))
     assert open_clip(out / "overlays" / "v.mp4").shape == (120, 160)
-    (failure,) = predict_files([source], out, make_segmenter(field_of_view=(0, 0, 500, 500))).failures
+    (failure,) = predict_files([source], out, make_segmenter(field_of_view=(0, 0, 500, 500)), overwrite=True).failures
     assert "v.mp4: the field of view" in failure and files(out) == TABLES
 
 

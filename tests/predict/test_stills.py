@@ -15,6 +15,7 @@ from paan_monai.imaging.masks import read_mask
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.predict.job import predict_files
 from paan_monai.predict.outputs import Outputs
+from paan_monai.segmentation.field_of_view import Box
 from tests.imaging.makers import cut, make_dicom
 from tests.predict.reading import TABLES, dice, files, findings, rows
 from tests.segmentation.screens import on_screen
@@ -88,7 +89,28 @@ def test_pycocotools_reads_the_polyp(stills, out, segmenter):
     tools = pytest.importorskip("pycocotools.coco")
     predict_files([stills], out, segmenter, Outputs(coco=True))
     coco = tools.COCO(out / "coco.json")
-    assert dice(coco.annToMask(coco.anns[1]) > 0, read_mask(out / "masks" / "a.png")) > 0.96
+    assert np.array_equal(coco.annToMask(coco.anns[1]), read_mask(out / "masks" / "a.png"))
+
+
+@pytest.mark.filterwarnings("ignore:__array__ implementation")
+def test_coco_polygons_are_exact_for_holes_islands_and_thin_lines(tmp_path, out, segmenter):
+    tools = pytest.importorskip("pycocotools.coco")
+    masks = [np.random.default_rng(seed).random((128, 128)) < share for seed, share in enumerate((0.2, 0.5, 0.9))]
+    masks.append(np.eye(128, dtype=bool))
+    for radius in (60, 30):
+        cv2.circle(masks[-1].view(np.uint8), (64, 64), radius, 1, 1 + radius // 20)
+    for number, mask in enumerate(masks):
+        write_picture(tmp_path / "in" / f"{number}.png", np.dstack([mask * np.uint8(255)] * 3))
+    segmenter.field_of_view = Box(0, 0, 128, 128)
+    predict_files([tmp_path / "in"], out, segmenter, Outputs(coco=True))
+    coco = tools.COCO(out / "coco.json")
+    for number, mask in enumerate(masks):
+        assert np.array_equal(read_mask(out / "masks" / f"{number}.png"), mask)
+        regions = [(entry, coco.annToMask(entry)) for entry in coco.imgToAnns[number + 1]]
+        assert all(
+            isinstance(entry["segmentation"], list) and region.sum() == entry["area"] for entry, region in regions
+        )
+        assert np.array_equal(sum(region for _, region in regions), mask)
 
 
 def test_folders_are_mirrored_and_no_two_inputs_share_an_output(tmp_path, out, segmenter):
@@ -149,6 +171,6 @@ def test_names_stay_text_in_the_tables(tmp_path, out, segmenter):
 
 
 def test_nothing_to_do_is_an_error_and_creates_nothing(tmp_path, out, segmenter):
-    with pytest.raises(InputError, match="no images or videos"):
+    with pytest.raises(InputError, match="nothing to segment"):
         predict_files([tmp_path], out, segmenter)
     assert not out.exists()

@@ -78,7 +78,12 @@ def test_own_data_has_no_published_rows_and_a_rerun_leaves_nothing_stale(report,
     shutil.copytree(report, tmp_path / "report")
     write_set("ab", maps=tmp_path / "model", masks=tmp_path / "truth")
     (tmp_path / "model" / "b.png").write_bytes(b"")
-    assert report_on(tmp_path / "model", tmp_path / "truth", "--protocol", "uacanet", into=tmp_path / "report") == 1
+    assert (
+        report_on(
+            tmp_path / "model", tmp_path / "truth", "--protocol", "uacanet", "--overwrite", into=tmp_path / "report"
+        )
+        == 1
+    )
     assert [row["Protocol"] for row in read_rows(tmp_path / "report" / "table1.csv")] == ["uacanet"]
     assert not (tmp_path / "report" / "differences.csv").exists()
     page = (tmp_path / "report" / "report.html").read_text("utf-8")

@@ -112,8 +112,8 @@ def test_wrong_folders_are_explained(folders, score, tmp_path):
         ((folders[0], tmp_path / "empty"), "holds no masks"),
         ((tmp_path / "empty", folders[1], "--skip-missing"), "no prediction matches a mask"),
         ((folders[0], *folders), "given twice"),
-        ((*folders, "--csv", folders[1] / "a.png"), "Name a new file"),
-        ((*folders, "--report", folders[1] / "a.png"), "Name a folder"),
+        ((*folders, "--csv", folders[1] / "a.png"), "lies where a result would go"),
+        ((*folders, "--report", folders[1] / "a.png"), "Give a folder for the output"),
     ]:
         status, content, printed = score(*arguments)
         assert (status, content) == (1, None) and message in printed.err
@@ -190,6 +190,32 @@ def test_the_csv_has_a_row_for_each_frame_and_protocol(folders, score, tmp_path)
     rows = list(csv.DictReader((tmp_path / "frames.csv").read_text().splitlines()))
     assert [(row["name"], row["protocol"]) for row in rows] == [(n, p) for n in "abc" for p in ("pranet", "fixed")]
     assert (rows[1]["dice"], rows[1]["found"], rows[1]["hd95"]) == ("0.75", "1", "5.0")
+
+
+@pytest.mark.parametrize(("option", "name"), [("--json", "model.json"), ("--csv", "mine.csv")])
+def test_scores_replace_only_earlier_scores_and_only_on_request(folders, tmp_path, capsys, option, name):
+    path = tmp_path / name
+    command = ["score", *map(str, folders), option, str(path)]
+    assert [main(command), main(command), main([*command, "--overwrite"])] == [0, 1, 0]
+    assert "Give --overwrite" in capsys.readouterr().err
+    path.write_text("mine")
+    assert [main(command), main([*command, "--overwrite"])] == [1, 1]
+    assert path.read_text() == "mine" and not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["tables.tex", "differences.csv"])
+def test_a_report_leaves_the_users_files_alone(folders, score, tmp_path, name):
+    (paper := tmp_path / "paper").mkdir()
+    (paper / name).write_text("mine")
+    status, content, printed = score(*folders, "--report", paper, "--overwrite")
+    assert (status, content) == (1, None) and f"{name}: lies where" in printed.err
+    assert [path.read_text() for path in paper.iterdir()] == ["mine"]
+
+
+def test_two_outputs_cannot_share_a_name(folders, score, tmp_path):
+    for options in (["--csv", tmp_path / "out.json"], ["--csv", tmp_path / "sizes.csv", "--report", tmp_path]):
+        status, content, printed = score(*folders, *options)
+        assert (status, content) == (1, None) and "named for two outputs" in printed.err
 
 
 def test_the_plain_command_imports_nothing_heavy(folders):

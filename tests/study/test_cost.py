@@ -57,6 +57,14 @@ def table2(folder, *arguments):
         return {(row["Model"], row["Part"]): row for row in csv.DictReader(stream)}
 
 
+def test_the_table_replaces_only_an_earlier_one_and_only_on_request(tmp_path, capsys):
+    command = ["complexity", "-o", str(tmp_path), "--model", "fast", "--device", "cpu", "--repeats", "0"]
+    assert [main(command), main(command), main([*command, "--overwrite"])] == [0, 1, 0]
+    (tmp_path / "table2.tex").write_text("mine")
+    assert main([*command, "--overwrite"]) == 1 and "table2.tex: lies where" in capsys.readouterr().err
+    assert (tmp_path / "table2.tex").read_text() == "mine"
+
+
 def test_the_papers_network_is_near_its_published_size(tmp_path):
     rows = table2(tmp_path, "--model", "paper", "--repeats", "0")
     ours, theirs = rows["paper", WHOLE], rows["PAAN", WHOLE]

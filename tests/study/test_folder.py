@@ -145,10 +145,7 @@ def test_bad_settings_start_nothing(tree, tmp_path, settings, message):
     assert not (tmp_path / "study").exists()
 
 
-@pytest.mark.parametrize("protocol", ["fixed", "pranet"])
-def test_a_test_set_with_few_polyps_stays_in_the_tables(tree, tmp_path, worker, protocol):
-    worker(LEAVE_MODEL)
-    one_run(tree, tmp_path)
+def finish(run, protocol="fixed"):
     polyp, empty = np.eye(8, dtype=bool), np.zeros((8, 8), bool)
     sets = {"clinic": [polyp, empty, empty], "polyp-free": [empty]}
     records = [
@@ -156,6 +153,36 @@ def test_a_test_set_with_few_polyps_stays_in_the_tables(tree, tmp_path, worker, 
         for name, truths in sets.items()
         for number, truth in enumerate(truths)
     ]
-    source = Source(name="PAAN", fingerprint=read_record(tmp_path)["budget"]["test_data"], records=records)
-    write_json(find_runs(tmp_path)[0].scores(protocol), collect([source], [protocol]))
+    source = Source(name="PAAN", fingerprint=read_record(run.root)["budget"]["test_data"], records=records)
+    write_json(run.scores(protocol), collect([source], [protocol]))
+
+
+@pytest.mark.parametrize("protocol", ["fixed", "pranet"])
+def test_a_test_set_with_few_polyps_stays_in_the_tables(tree, tmp_path, worker, protocol):
+    worker(LEAVE_MODEL)
+    one_run(tree, tmp_path)
+    finish(find_runs(tmp_path)[0], protocol)
     assert {row[0] for table in write_report(tmp_path, protocol) for row in table.rows} == {"clinic"}
+
+
+@pytest.mark.parametrize("ledger", [True, False], ids=["this release", "a release without a ledger"])
+def test_a_study_refreshes_its_own_tables_but_not_an_edited_one(tree, tmp_path, worker, ledger):
+    worker(LEAVE_MODEL)
+    one_run(tree, tmp_path)
+    finish(find_runs(tmp_path)[0])
+    write_report(tmp_path)
+    if not ledger:
+        shutil.rmtree(tmp_path / ".paan")
+    table = tmp_path / "tables" / "runs.tex"
+    ours = table.read_text()
+    table.write_text("mine")
+    for refused in (lambda: write_report(tmp_path), lambda: run_study(tree, tmp_path, variants=["paan"], seeds=2)):
+        with pytest.raises(InputError, match=r"runs\.tex: lies where"):
+            refused()
+    assert table.read_text() == "mine" and len(find_runs(tmp_path)) == 1
+
+    table.unlink()
+    run_study(tree, tmp_path, variants=["paan"], seeds=2)
+    finish(find_runs(tmp_path)[1])
+    write_report(tmp_path)
+    assert len(table.read_text().splitlines()) > len(ours.splitlines())

@@ -3,23 +3,19 @@
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application, Operator, OperatorSpec
 
-from paan_monai.apps.deploy.selection import Selection, select_endoscopy
-from paan_monai.files import write_json
+from paan_monai.apps.deploy.selection import Selection, reserve_report, select_endoscopy, write_report
 from paan_monai.predict.findings import Summary
 from paan_monai.predict.job import predict_files
 from paan_monai.predict.outputs import Outputs
 from paan_monai.runtime.segmenter import Segmenter
-
-REPORT = "passed_over.json"
-FORMAT_VERSION = 1
 
 
 class EndoscopySelectorOperator(Operator):
@@ -41,10 +37,8 @@ class EndoscopySelectorOperator(Operator):
 class PolypSegmentationOperator(Operator):
     """Runs the job of ``paan predict`` on a ``Selection``: a SEG for each file, the findings, and what was left."""
 
-    def __init__(
-        self, fragment: Application, *args: Any, segmenter: Segmenter, folder: Path, wanted: Outputs, **kwargs: Any
-    ) -> None:
-        self.segmenter, self.folder, self.wanted = segmenter, folder, wanted
+    def __init__(self, fragment: Application, *args: Any, job: Callable[..., Summary], **kwargs: Any) -> None:
+        self.job = job
         self.summary = Summary()
         self.begun, self.interrupted = threading.Event(), threading.Event()
         super().__init__(fragment, *args, **kwargs)
@@ -56,9 +50,7 @@ class PolypSegmentationOperator(Operator):
         self.begun.set()
         selection: Selection = op_input.receive("selection")
         if selection.endoscopy:
-            left = {"series": list(map(asdict, selection.passed_over)), "not_dicom": selection.not_dicom}
-            write_json(self.folder / REPORT, {"format_version": FORMAT_VERSION, **left, "damaged": selection.failures})
-            self.summary = predict_files(selection.endoscopy, self.folder, self.segmenter, self.wanted, self._check)
+            self.summary = self.job(selection, self._check)
 
     def _check(self, progress: str) -> None:
         if self.interrupted.is_set():
@@ -68,13 +60,19 @@ class PolypSegmentationOperator(Operator):
 class PolypApplication(Application):
     """After a run, ``selector.selection`` and ``segmentation.summary`` tell what became of each file."""
 
-    def __init__(self, folder: Path, output: Path, segmenter: Segmenter, wanted: Outputs) -> None:
+    def __init__(
+        self, folder: Path, output: Path, segmenter: Segmenter, wanted: Outputs, *, overwrite: bool = False
+    ) -> None:
+        def job(selection: Selection, progress: Callable[[str], None]) -> Summary:
+            report = reserve_report(output)
+            summary = predict_files(selection.endoscopy, output, segmenter, wanted, progress, overwrite=overwrite)
+            write_report(report, folder, selection)
+            return summary
+
         super().__init__([sys.executable])
         once = CountCondition(self, 1)
         self.selector = EndoscopySelectorOperator(self, once, folder=folder, exclude=output, name="select")
-        self.segmentation = PolypSegmentationOperator(
-            self, segmenter=segmenter, folder=output, wanted=wanted, name="segment"
-        )
+        self.segmentation = PolypSegmentationOperator(self, job=job, name="segment")
 
     def compose(self) -> None:
         self.add_flow(self.selector, self.segmentation)

@@ -1,16 +1,19 @@
-"""Sorting a folder's DICOM files into endoscopy and the rest, by their headers alone."""
+"""Sorting a folder's DICOM files into endoscopy and the rest, by their headers alone, and listing the rest."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import pydicom
 from pydicom import uid
 
 from paan_monai.errors import InputError
+from paan_monai.files import versioned_json, write_json
 from paan_monai.imaging.discovery import output_names, suffix
 from paan_monai.imaging.formats import DICOM_SUFFIXES, format_of
 from paan_monai.imaging.readers.dicom import private_tags
+from paan_monai.ledger import Ledger, Results
 
+REPORT, FORMAT_VERSION = "passed_over.json", 1
 ENDOSCOPY_CLASSES = (uid.VLEndoscopicImageStorage, uid.VideoEndoscopicImageStorage)
 _TAGS = ["SOPClassUID", "Modality", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription"]
 _NOT_IMAGES = ("1.2.840.10008.5.1.4.1.1.88.", "1.2.840.10008.5.1.4.1.1.104.")  # reports, and documents such as PDF
@@ -61,6 +64,36 @@ def select_endoscopy(folder: Path, exclude: Path | None = None) -> Selection:
             others.setdefault((series, modality), Series(modality, number, description)).files.append(relative)
     selection.passed_over = list(others.values())
     return selection
+
+
+def reserve_report(output: Path) -> Results:
+    """Refuse a ``passed_over.json`` that is the user's. It is a table of the whole folder, so ours is added to."""
+    ledger = Ledger(output)
+    if ledger.checksums and REPORT not in ledger.checksums and (output / REPORT).exists():
+        _read_report(output / REPORT)  # a ledger in format 1 did not list it
+        ledger.publish({REPORT: output / REPORT})
+    return Results(output, [REPORT], overwrite=True)
+
+
+def write_report(report: Results, folder: Path, selection: Selection) -> None:
+    """Add what was passed over in ``folder`` to what earlier runs passed over."""
+    with report.writing() as drafts:
+        earlier = _read_report(report.root / REPORT) if (report.root / REPORT).exists() else Selection()
+        files = {file for series in selection.passed_over for file in series.files}
+        series = [each for each in earlier.passed_over if not files.issuperset(each.files)] + selection.passed_over
+        damaged = [message for message in earlier.failures if not message.startswith(f"{folder}/")]
+        content = {
+            "format_version": FORMAT_VERSION,
+            "series": list(map(asdict, series)),
+            "not_dicom": list(dict.fromkeys(earlier.not_dicom + selection.not_dicom)),
+            "damaged": list(dict.fromkeys(damaged + selection.failures)),
+        }
+        write_json(drafts / REPORT, content)
+
+
+def _read_report(path: Path) -> Selection:
+    with versioned_json(path, FORMAT_VERSION, "what was passed over", "Move it, or choose another output.") as content:
+        return Selection({}, [Series(**each) for each in content["series"]], content["not_dicom"], content["damaged"])
 
 
 def _is_dicom(path: Path) -> bool:
