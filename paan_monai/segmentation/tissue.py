@@ -4,13 +4,22 @@ A screen's ground, panels and insets are flat colours once their text is removed
 other colours. A view is convex, so the body's hull is shown too, but only where it is dark and has no text.
 """
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
-from paan_monai.segmentation.field_of_view import FLAT, GRAPHIC, REDDISH, SAMPLES, TEXT_KERNEL, corner_colour
+from paan_monai.segmentation.field_of_view import (
+    FLAT,
+    GRAPHIC,
+    REDDISH,
+    SAMPLES,
+    SMALLEST_SIDE,
+    TEXT_KERNEL,
+    corner_colour,
+)
 
 GLARE = 225  # the red from which tissue may be flat and have no colour
-FLAT_KERNEL = np.ones((7, 7), np.uint8)  # in samples: the least patch of one colour
 MIDDLE = slice(SAMPLES * 2 // 5, SAMPLES * 3 // 5)
 
 
@@ -35,13 +44,10 @@ def find_tissue(view: np.ndarray, before: np.ndarray | None = None) -> np.ndarra
     solid = cv2.morphologyEx(sampled, cv2.MORPH_OPEN, TEXT_KERNEL)
     grey, level = _brightest(sampled), _brightest(solid)
     marks = _brightest(cv2.subtract(sampled, solid))
-    black = (level < GRAPHIC) & (level - solid[..., 1] < REDDISH)
-    screen = black & (cv2.boxFilter((marks > GRAPHIC).view(np.uint8), -1, (11, 5), normalize=False) >= 6)
-    if (ground := corner_colour(solid)) is not None and ground[0] < GLARE:
-        # A codec leaves dark specks around text, so all that is darker than a dark ground is ground too.
-        screen |= cv2.inRange(solid, ground - (GRAPHIC if ground.max() < GRAPHIC else FLAT), ground + FLAT / 2) > 0
-    for plain in solid, cv2.morphologyEx(sampled, cv2.MORPH_CLOSE, TEXT_KERNEL):  # without light text, then dark
-        screen |= _panels(plain, grey, screen)
+    screen = (level < GRAPHIC) & _dense(marks > GRAPHIC)
+    if (ground := corner_colour(solid)) is not None and ground.max() < GRAPHIC:
+        screen |= cv2.inRange(solid, np.zeros(3), ground + FLAT / 2) > 0  # a codec leaves darker specks around text
+    screen |= _panels(sampled, screen)
     for side, shades in zip(_sides(screen), _sides(grey), strict=True):
         side[:, : _bar_width(side, shades)] = True
 
@@ -63,34 +69,51 @@ def _sides(array: np.ndarray) -> list[np.ndarray]:
     return [array, array[:, ::-1], array.T, array.T[:, ::-1]]
 
 
-def _panels(plain: np.ndarray, grey: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Where ``plain``, the picture without text, has a flat colour that bears text or is unlike any tissue's."""
+def _near(rgb: np.ndarray, colour: Sequence[float] | np.ndarray, by: float) -> np.ndarray:
+    return cv2.inRange(rgb, np.subtract(colour, by), np.add(colour, by)) & 1
 
-    def near(colour: tuple[float, ...], by: float) -> np.ndarray:
-        return cv2.inRange(plain, np.subtract(colour, by), np.add(colour, by)) > 0
 
-    level, panels = _brightest(plain), np.zeros_like(known)
-    change = cv2.morphologyEx(cv2.cvtColor(plain, cv2.COLOR_RGB2GRAY), cv2.MORPH_GRADIENT, FLAT_KERNEL)
-    flat = ((change < FLAT / 2) & ~known).view(np.uint8)
-    strokes = cv2.absdiff(grey, level)[3:-3, 3:-3] > GRAPHIC
-    for outline in cv2.findContours(flat, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        if cv2.contourArea(outline) < 20:
-            continue
-        patch = cv2.fillPoly(np.zeros_like(flat), [outline], 1) & flat
+def _dense(marks: np.ndarray) -> np.ndarray:
+    """Where there are as many marks as in a line of text."""
+    return cv2.boxFilter(marks.view(np.uint8), -1, (11, 5), normalize=False) >= 6
+
+
+def _panels(sampled: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Where the picture has a flat colour that bears text, light or dark, or that is unlike any tissue's."""
+    plain = cv2.medianBlur(sampled, 5)
+    marks = _brightest(cv2.absdiff(sampled, plain)) > GRAPHIC
+    change = cv2.morphologyEx(cv2.cvtColor(plain, cv2.COLOR_RGB2GRAY), cv2.MORPH_GRADIENT, TEXT_KERNEL)
+    flat = ((change <= FLAT / 2) & ~known).view(np.uint8)
+    outlines, _ = cv2.findContours(flat, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    patches = [(cv2.fillPoly(0 * flat, [each], 1) & flat, 20) for each in outlines if cv2.contourArea(each) > 30]
+    if (corners := corner_colour(plain)) is not None:
+        patches.append((_near(plain, corners, FLAT / 2), 3))  # in a colour that the corners share, a few marks will do
+
+    cores = (_dense(marks) & (change <= 2 * FLAT) & (plain[..., 0] < plain[..., 2] // 2)).view(np.uint8)  # on blue
+    panels = np.zeros_like(flat)
+    for patch, few in patches:
         red, *others = colour = cv2.mean(plain, patch)[:3]
-        if np.count_nonzero(patch[3:-3, 3:-3] & strokes) > 20:
-            panels |= near(colour, FLAT / 2)
-        elif red - max(others) < REDDISH and red < GLARE:
-            same = near(colour, FLAT / 2)  # dyed tissue can be flat too, but it shades off into what is around it
-            if max(colour) < 3 * FLAT or np.count_nonzero(same) > 0.7 * np.count_nonzero(near(colour, 2 * FLAT)):
-                panels |= same
-    return panels
+        written = np.count_nonzero(patch & marks) > max(few, np.count_nonzero(patch) / 100)
+        if not written and (red - max(others) >= REDDISH or red >= GLARE):
+            continue
+        same = _near(plain, colour, FLAT / 2)
+        # Dyed or unlit tissue can be flat too, but it shades off into what is around it.
+        sharp = np.count_nonzero(same) > 0.7 * np.count_nonzero(_near(plain, colour, 2 * FLAT))
+        if max(colour) < 3 * FLAT:
+            panels |= same
+        elif written or sharp:
+            panels |= _near(sampled, colour, FLAT) & cv2.dilate(same, TEXT_KERNEL)
+            cores |= patch & flat
+    panels |= cv2.dilate(cores, TEXT_KERNEL)
+    panels |= cv2.dilate(panels, TEXT_KERNEL) & marks
+    return cv2.morphologyEx(panels, cv2.MORPH_CLOSE, TEXT_KERNEL).view(bool)
 
 
 def _bar_width(screen: np.ndarray, grey: np.ndarray) -> int:
     """How many of the first columns are a bar: both its ends step down at once to the screen's ground."""
     ends = np.sort(np.stack([grey[:12, :30], grey[-12:, :30]]), axis=1)[:, 3].astype(np.int16)
-    steps = (ends[:, :-2] - ends[:, 2:] > FLAT).all(axis=0) & screen[[6, -7], 4:32].all(axis=0)
+    steps = (ends[:, :-2] - ends[:, 2:] > FLAT).all(axis=0) & (ends[:, 2:] < GRAPHIC).all(axis=0)
+    steps &= screen[[6, 11, -12, -7], 4:32].all(axis=0)
     return int(np.flatnonzero(steps)[-1]) + 2 if steps.any() else 0
 
 
@@ -100,7 +123,7 @@ def _body(lit: np.ndarray) -> np.ndarray:
     outlines, _ = cv2.findContours(thick, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     for outline in sorted(outlines, key=cv2.contourArea, reverse=True):
         body = cv2.fillPoly(np.zeros_like(thick), [outline], 1).view(bool)
-        if body[MIDDLE, MIDDLE].any():
+        if body[MIDDLE, MIDDLE].any() and cv2.contourArea(outline) > SMALLEST_SIDE**2 * body.size:
             for side in _sides(body):
                 side[:, : _inset_width(side)] = False
             return body
