@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from paan_monai.apps.hosts import require_host
+    from paan_monai.imaging.discovery import list_counts
     from paan_monai.predict.outputs import Outputs
     from paan_monai.reports.tables import printable
     from paan_monai.runtime.segmenter import Segmenter
@@ -39,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"Passed over, as not endoscopy: {printable(str(series))}")
     if selection.not_dicom:
         print(f"Passed over, as not DICOM: {len(selection.not_dicom)}, such as {printable(selection.not_dicom[0])}")
+    if selection.unread:
+        print(f"Passed over: {printable(list_counts(selection.unread))}")
     failures = selection.failures + summary.failures
     for failure in failures:
         print(f"paan deploy: {printable(failure)}", file=sys.stderr)

@@ -58,6 +58,7 @@ def test_selection_goes_by_headers_and_accounts_for_every_file(study):
     assert [series.files for series in selection.passed_over] == [["ct1.dcm", "ct2.dcm"], ["photo.dcm"], ["report.dcm"]]
     assert str(selection.passed_over[0]) == "series 7 'Chest' (CT): ct1.dcm and 1 more"
     assert selection.not_dicom == ["picture.png", "README"]
+    assert selection.unread == {"hidden and system files or folders": 1}
     failed = [failure.split(":")[0] for failure in selection.failures]
     assert failed == [str(study / name) for name in ("header.dcm", "IM0002", "misnamed.dcm")]
 

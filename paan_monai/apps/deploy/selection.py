@@ -1,5 +1,6 @@
 """Sorting a folder's DICOM files into endoscopy and the rest, by their headers alone, and listing the rest."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -35,12 +36,16 @@ class Series:
 
 @dataclass
 class Selection:
-    """``endoscopy`` maps each file to the name of its outputs. ``failures`` are messages about unreadable files."""
+    """``endoscopy`` maps each file to the name of its outputs. ``failures`` are messages about unreadable files.
+
+    ``unread`` counts hidden files, earlier results and the like, by kind.
+    """
 
     endoscopy: dict[Path, Path] = field(default_factory=dict)
     passed_over: list[Series] = field(default_factory=list)
     not_dicom: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    unread: Counter[str] = field(default_factory=Counter)
 
 
 def select_endoscopy(folder: Path, exclude: Path | None = None) -> Selection:
@@ -48,7 +53,7 @@ def select_endoscopy(folder: Path, exclude: Path | None = None) -> Selection:
     selection = Selection()
     others: dict[tuple[str, ...], Series] = {}
     every_suffix = {suffix(path) for path in folder.rglob("*")} | {"", *DICOM_SUFFIXES}
-    for path, name in output_names([folder], every_suffix, exclude).items():
+    for path, name in output_names([folder], every_suffix, exclude, selection.unread).items():
         relative = path.relative_to(folder).as_posix()
         try:
             if not _is_dicom(path):
