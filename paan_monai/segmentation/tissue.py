@@ -44,7 +44,8 @@ def find_tissue(view: np.ndarray, before: np.ndarray | None = None) -> np.ndarra
     solid = cv2.morphologyEx(sampled, cv2.MORPH_OPEN, TEXT_KERNEL)
     grey, level = _brightest(sampled), _brightest(solid)
     marks = _brightest(cv2.subtract(sampled, solid))
-    screen = (level < GRAPHIC) & _dense(marks > GRAPHIC)
+    lines = _dense(marks > GRAPHIC)
+    screen = lines & (level < GRAPHIC) & (level - solid[..., 1] < FLAT / 2)
     if (ground := corner_colour(solid)) is not None and ground.max() < GRAPHIC:
         screen |= cv2.inRange(solid, np.zeros(3), ground + FLAT / 2) > 0  # a codec leaves darker specks around text
     screen |= _panels(sampled, screen)
@@ -53,9 +54,11 @@ def find_tissue(view: np.ndarray, before: np.ndarray | None = None) -> np.ndarra
 
     body = _body(~screen)
     hull = np.zeros(body.shape, np.uint8) if before is None else before.astype(np.uint8)
-    if body.any():
-        cv2.fillConvexPoly(hull, cv2.convexHull(cv2.findNonZero(body.view(np.uint8))), 1)
+    if outlines := _outlines(body):
+        cv2.fillConvexPoly(hull, cv2.convexHull(np.vstack(outlines)), 1)
     text = cv2.dilate(((marks > 2 * FLAT) & ~body).view(np.uint8), TEXT_KERNEL)
+    # The outline runs up to a sample outside the body, so it gives way to the lines of text that touch it.
+    body &= cv2.dilate((lines & (marks > 2 * GRAPHIC) & ~body).view(np.uint8), np.ones((3, 3), np.uint8)) == 0
     return body | ((hull > text) & (level < GRAPHIC))
 
 
@@ -67,6 +70,10 @@ def _brightest(rgb: np.ndarray) -> np.ndarray:
 def _sides(array: np.ndarray) -> list[np.ndarray]:
     """Four views of an array, whose first columns are its left, right, top and bottom."""
     return [array, array[:, ::-1], array.T, array.T[:, ::-1]]
+
+
+def _outlines(flags: np.ndarray) -> Sequence[np.ndarray]:
+    return cv2.findContours(flags.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
 
 
 def _near(rgb: np.ndarray, colour: Sequence[float] | np.ndarray, by: float) -> np.ndarray:
@@ -82,48 +89,51 @@ def _panels(sampled: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Where the picture has a flat colour that bears text, light or dark, or that is unlike any tissue's."""
     plain = cv2.medianBlur(sampled, 5)
     marks = _brightest(cv2.absdiff(sampled, plain)) > GRAPHIC
+    even = _brightest(cv2.morphologyEx(plain, cv2.MORPH_GRADIENT, TEXT_KERNEL)) <= 3 * FLAT
     change = cv2.morphologyEx(cv2.cvtColor(plain, cv2.COLOR_RGB2GRAY), cv2.MORPH_GRADIENT, TEXT_KERNEL)
-    flat = ((change <= FLAT / 2) & ~known).view(np.uint8)
-    outlines, _ = cv2.findContours(flat, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    patches = [(cv2.fillPoly(0 * flat, [each], 1) & flat, 20) for each in outlines if cv2.contourArea(each) > 30]
-    if (corners := corner_colour(plain)) is not None:
+    flat = (even & (change <= FLAT / 2) & ~known).view(np.uint8)
+    large = [outline for outline in _outlines(flat) if cv2.contourArea(outline) > 30]
+    patches = [(cv2.fillPoly(np.zeros_like(flat), [outline], 1) & flat, 20) for outline in large]
+    panels, black = np.zeros_like(flat), np.zeros_like(flat)
+    if (corners := corner_colour(plain)) is not None and corners.max() < GRAPHIC:
+        black = _near(plain, corners, FLAT / 2)
+    elif corners is not None:
         patches.append((_near(plain, corners, FLAT / 2), 3))  # in a colour that the corners share, a few marks will do
 
-    cores = (_dense(marks) & (change <= 2 * FLAT) & (plain[..., 0] < plain[..., 2] // 2)).view(np.uint8)  # on blue
-    panels = np.zeros_like(flat)
+    cores = (_dense(marks) & even & (plain[..., 0] < plain[..., 2] // 2)).view(np.uint8)  # on blue
     for patch, few in patches:
         red, *others = colour = cv2.mean(plain, patch)[:3]
-        written = np.count_nonzero(patch & marks) > max(few, np.count_nonzero(patch) / 100)
-        if not written and (red - max(others) >= REDDISH or red >= GLARE):
+        written = np.count_nonzero(patch & marks) > max(few, np.count_nonzero(patch) * few / 1000)
+        if (red - max(others) >= REDDISH or red >= GLARE) and not (written and red >= GRAPHIC):
             continue
         same = _near(plain, colour, FLAT / 2)
         # Dyed or unlit tissue can be flat too, but it shades off into what is around it.
         sharp = np.count_nonzero(same) > 0.7 * np.count_nonzero(_near(plain, colour, 2 * FLAT))
         if max(colour) < 3 * FLAT:
-            panels |= same
+            black |= same
         elif written or sharp:
             panels |= _near(sampled, colour, FLAT) & cv2.dilate(same, TEXT_KERNEL)
             cores |= patch & flat
     panels |= cv2.dilate(cores, TEXT_KERNEL)
     panels |= cv2.dilate(panels, TEXT_KERNEL) & marks
-    return cv2.morphologyEx(panels, cv2.MORPH_CLOSE, TEXT_KERNEL).view(bool)
+    return (black | cv2.morphologyEx(panels, cv2.MORPH_CLOSE, TEXT_KERNEL)).view(bool)
 
 
 def _bar_width(screen: np.ndarray, grey: np.ndarray) -> int:
     """How many of the first columns are a bar: both its ends step down at once to the screen's ground."""
-    ends = np.sort(np.stack([grey[:12, :30], grey[-12:, :30]]), axis=1)[:, 3].astype(np.int16)
+    ends = np.sort(np.array([grey[:12, :30], grey[-12:, :30]], np.int16), axis=1)[:, 3]  # darker than any text
     steps = (ends[:, :-2] - ends[:, 2:] > FLAT).all(axis=0) & (ends[:, 2:] < GRAPHIC).all(axis=0)
     steps &= screen[[6, 11, -12, -7], 4:32].all(axis=0)
     return int(np.flatnonzero(steps)[-1]) + 2 if steps.any() else 0
 
 
 def _body(lit: np.ndarray) -> np.ndarray:
-    """The largest region that reaches the picture's middle, without holes, and without the insets that it touches."""
+    """The largest region that spans the picture's middle, without holes, and without the insets that it touches."""
     thick = cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, TEXT_KERNEL, borderValue=0)
-    outlines, _ = cv2.findContours(thick, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    for outline in sorted(outlines, key=cv2.contourArea, reverse=True):
-        body = cv2.fillPoly(np.zeros_like(thick), [outline], 1).view(bool)
-        if body[MIDDLE, MIDDLE].any() and cv2.contourArea(outline) > SMALLEST_SIDE**2 * body.size:
+    for outline in sorted(_outlines(thick), key=cv2.contourArea, reverse=True):
+        start, stop = outline.min(axis=(0, 1)), outline.max(axis=(0, 1))
+        if start.max() < MIDDLE.stop and stop.min() > MIDDLE.start and min(stop - start) > SMALLEST_SIDE * SAMPLES:
+            body = cv2.fillPoly(np.zeros_like(thick), [outline], 1).view(bool)
             for side in _sides(body):
                 side[:, : _inset_width(side)] = False
             return body
