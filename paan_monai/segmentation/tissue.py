@@ -45,7 +45,7 @@ def find_tissue(view: np.ndarray, before: np.ndarray | None = None) -> np.ndarra
     grey, level = _brightest(sampled), _brightest(solid)
     marks = _brightest(cv2.subtract(sampled, solid))
     lines = _dense(marks > GRAPHIC)
-    screen = lines & (level < GRAPHIC) & (level - solid[..., 1] < FLAT / 2)
+    screen = lines & (level < np.where(level - solid[..., 1] < FLAT / 2, GRAPHIC, 3 * FLAT))  # on black, warm or not
     if (ground := corner_colour(solid)) is not None and ground.max() < GRAPHIC:
         screen |= cv2.inRange(solid, np.zeros(3), ground + FLAT / 2) > 0  # a codec leaves darker specks around text
     screen |= _panels(sampled, screen)
@@ -56,7 +56,7 @@ def find_tissue(view: np.ndarray, before: np.ndarray | None = None) -> np.ndarra
     hull = np.zeros(body.shape, np.uint8) if before is None else before.astype(np.uint8)
     if outlines := _outlines(body):
         cv2.fillConvexPoly(hull, cv2.convexHull(np.vstack(outlines)), 1)
-    text = cv2.dilate(((marks > 2 * FLAT) & ~body).view(np.uint8), TEXT_KERNEL)
+    text = cv2.dilate(((marks > 2 * FLAT) & ~body).view(np.uint8), np.ones((7, 7), np.uint8))
     # The outline runs up to a sample outside the body, so it gives way to the lines of text that touch it.
     body &= cv2.dilate((lines & (marks > 2 * GRAPHIC) & ~body).view(np.uint8), np.ones((3, 3), np.uint8)) == 0
     return body | ((hull > text) & (level < GRAPHIC))
@@ -121,8 +121,9 @@ def _panels(sampled: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 def _bar_width(screen: np.ndarray, grey: np.ndarray) -> int:
     """How many of the first columns are a bar: both its ends step down at once to the screen's ground."""
-    ends = np.sort(np.array([grey[:12, :30], grey[-12:, :30]], np.int16), axis=1)[:, 3]  # darker than any text
-    steps = (ends[:, :-2] - ends[:, 2:] > FLAT).all(axis=0) & (ends[:, 2:] < GRAPHIC).all(axis=0)
+    ranked = np.sort(np.array([grey[:12, :30], grey[-12:, :30]], np.int16), axis=1)
+    ends, even = ranked[:, 3], ranked[:, 7] - ranked[:, 2] <= 2 * FLAT  # a bar may bear text, but text is no bar
+    steps = (even[:, :-2] & (ends[:, :-2] - ends[:, 2:] > FLAT) & (ends[:, 2:] < GRAPHIC)).all(axis=0)
     steps &= screen[[6, 11, -12, -7], 4:32].all(axis=0)
     return int(np.flatnonzero(steps)[-1]) + 2 if steps.any() else 0
 

@@ -1,6 +1,6 @@
 """The ablation figure. The study's folder keeps its frames and masks, so it is redrawn without data or weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from paan_monai.reports.gallery import example_ranks
 from paan_monai.reports.published import table_order
 from paan_monai.reports.tables import printable
 from paan_monai.segmentation.field_of_view import find_field_of_view
+from paan_monai.segmentation.tissue import tissue_only
 from paan_monai.threads import in_threads
 
 MOST_SETS = 6
@@ -28,18 +29,27 @@ def example(folder: Path, index: int, kind: str) -> Path:
     return folder / "examples" / f"{index}-{kind}.png"
 
 
-def keep_examples(root: Path, tests: Mapping[str, Sequence[Sample]]) -> list[str]:
-    """Copy a small and a middling polyp of each test set, chosen before any score exists. Returns their captions."""
-    captions: list[str] = []
+def choose_examples(tests: Mapping[str, Sequence[Sample]]) -> Iterator[tuple[str, Path, Path]]:
+    """The caption, frame and mask of a small and a middling polyp in each test set, chosen without any score."""
     for test_set in sorted(tests, key=table_order)[:MOST_SETS]:
         masked = [(sample, sample.mask) for sample in tests[test_set] if sample.mask]
         shares = in_threads(lambda pair: float(read_mask(pair[1]).mean()), masked)
         by_size = [masked[index] for index in np.argsort(shares, kind="stable") if shares[index]]
         for place in example_ranks(len(by_size)):
             sample, mask = by_size[place]
-            write_picture(example(root, len(captions), "frame"), read_frame(sample.image))
-            write_mask(example(root, len(captions), "truth"), read_mask(mask))
-            captions.append(f"{_short(test_set)}\n{_short(sample.name)}")
+            yield f"{_short(test_set)}\n{_short(sample.name)}", sample.image, mask
+
+
+def keep_examples(root: Path, tests: Mapping[str, Sequence[Sample]]) -> list[str]:
+    """Copy the examples, with all but the tissue blanked. Returns their captions."""
+    captions: list[str] = []
+    for caption, image, mask in choose_examples(tests):
+        rgb = read_frame(image)
+        box, kept = find_field_of_view(rgb), np.zeros_like(rgb)
+        box.crop(kept)[:] = tissue_only(box.crop(rgb))
+        write_picture(example(root, len(captions), "frame"), kept)
+        write_mask(example(root, len(captions), "truth"), read_mask(mask))
+        captions.append(caption)
     return captions
 
 
@@ -57,8 +67,9 @@ def draw_figure(root: Path, captions: Sequence[str], runs: Mapping[str, Path], p
         rgb, truth = read_frame(example(root, index, "frame")), read_mask(example(root, index, "truth"))
         masks = [truth, *(read_mask(example(folder, index, "mask")) for folder in runs.values())]
         box = find_field_of_view(rgb)
-        for axes, title, picture in zip(row, titles, [rgb, *(_COLOURS[2 * truth + m] for m in masks)], strict=True):
-            axes.imshow(box.crop(picture), aspect="auto")
+        pictures = [tissue_only(box.crop(rgb)), *(_COLOURS[box.crop(2 * truth + mask)] for mask in masks)]
+        for axes, title, picture in zip(row, titles, pictures, strict=True):
+            axes.imshow(picture, aspect="auto")
             axes.set(xticks=[], yticks=[], title="" if index else title)
         row[0].set_ylabel(captions[index], fontsize=6, parse_math=False)
     figure.supxlabel("White: found. Blue: missed. Orange: marked wrongly.", fontsize=9)

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
+from paan_monai.data.layouts import find_data
 from paan_monai.errors import PaanError
 from paan_monai.imaging.masks import write_mask
 from paan_monai.networks.weights import load_network
 from paan_monai.segmentation.settings import find_model
-from paan_monai.study.budget import read_record
-from paan_monai.study.figure import example
+from paan_monai.study.figure import choose_examples, example
 from paan_monai.study.grid import BASELINES, VARIANTS, Run
 from paan_monai.workflow.configs import config_file
 from paan_monai.workflow.launch import evaluate, train
@@ -33,7 +33,7 @@ def carry_out(run: Run, data: str, recipe: str, protocol: str, overrides: dict[s
         train(data, run.folder, model=recipe, resume=True, seed=run.seed, **variant.settings, **overrides)
         torch.cuda.empty_cache()
         if run.variant not in BASELINES:
-            segment_examples(run)
+            segment_examples(run, data)
         trained.touch()
     logger.info("%s: evaluating", time.strftime("%X"))
     device = {name: value for name, value in overrides.items() if name == "device"}
@@ -41,11 +41,12 @@ def carry_out(run: Run, data: str, recipe: str, protocol: str, overrides: dict[s
 
 
 @torch.no_grad()
-def segment_examples(run: Run) -> None:
+def segment_examples(run: Run, data: str) -> None:
+    """Segment the figure's frames as they are scored, and not the blanked copies that the study keeps."""
     model = find_model(run.folder)
     network = load_network(model)
-    for index in range(len(read_record(run.root)["examples"])):
-        item = PrepareFramed(model.settings)(LoadImageFramed()({"image": example(run.root, index, "frame")}))
+    for index, (_, image, _) in enumerate(choose_examples(find_data(Path(data)).tests)):
+        item = PrepareFramed(model.settings)(LoadImageFramed()({"image": image}))
         item = RestoreMaskd(model.settings)({**item, "pred": network(item["image"].as_tensor()[None])[0]})
         write_mask(example(run.folder, index, "mask"), item["pred"].T.astype(bool))
 

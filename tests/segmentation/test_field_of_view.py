@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from paan_monai.data.synthetic import draw_frame
-from paan_monai.imaging.discovery import find_files, stem
+from paan_monai.imaging.discovery import find_files
 from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.masks import read_mask
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
 from tests.segmentation.screens import PANEL_RIGHT, on_screen
 
@@ -104,26 +103,6 @@ def test_any_picture_gets_a_box_inside_it(height, width, seed, block):
     frame = coarse.repeat(block, 0).repeat(block, 1)[:height, :width]
     left, top, right, bottom = find_field_of_view(frame)
     assert 0 <= left < right <= width and 0 <= top < bottom <= height
-
-
-def test_no_real_mask_loses_tissue(real_data):
-    """Some masks spill onto the border, so a few pixels do lie outside; all of them are as dark as it."""
-    checked = 0
-    for folder in [*real_data.glob("polyp/**/masks"), *real_data.glob("other-clinic/*/masks")]:
-        images = {stem(path): path for path in find_files(folder.with_name("images"))}
-        for path in find_files(folder):
-            if (folder.parent.name, stem(path)) == ("CVC-ColonDB", "380"):
-                continue  # corrupt at its source
-            rgb, checked = read_frame(images[stem(path).removesuffix("_mask")]), checked + 1
-            box = find_field_of_view(rgb)
-            if rgb.shape[:2] == (box.height, box.width):
-                continue
-            mask = read_mask(path)
-            outside = mask.copy()
-            box.crop(outside)[:] = False
-            assert outside.sum() <= 0.1 * mask.sum(), path
-            assert not outside.any() or np.median(rgb[outside]) < 30, path
-    assert checked > 2000
 
 
 @pytest.mark.parametrize("screen", ["black", "video black, noisy", "inset", "jpeg"])

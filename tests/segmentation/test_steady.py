@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -6,7 +7,8 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.clips import Frame
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
 from paan_monai.segmentation.steady import with_steady_view
-from tests.segmentation.screens import on_screen
+from paan_monai.segmentation.tissue import find_tissue
+from tests.segmentation.screens import MUCOSA, compressed, draw_screen, on_screen
 
 VIEW = draw_frame(0, (1000, 1200))[0]
 SCREEN, BOX = on_screen(VIEW)
@@ -36,6 +38,23 @@ def test_a_dark_stretch_keeps_the_box():
     dark = on_screen(VIEW // 30)[0]
     assert find_field_of_view(dark) != BOX
     assert set(boxes([SCREEN] * 8 + [dark] * 20)) == {BOX}
+
+
+@pytest.mark.parametrize("ground", [0, 16, (20, 16, 16), 90])
+def test_a_fading_lamp_never_widens_the_box(ground):
+    lights = [1] * 6 + [*np.linspace(0.12, 0, 16)] + [0] * 6 + [1] * 6
+    pictures = [compressed(draw_screen((MUCOSA * light).astype(np.uint8), ground=ground)[0]) for light in lights]
+    first, *others = boxes(pictures)
+    assert max(np.abs(np.subtract(first.union(box), first)).max() for box in others) <= 10
+
+
+@pytest.mark.parametrize("given", [None, BOX])
+def test_the_shape_holds_still_while_a_shadow_comes_and_goes(given):
+    shaded = cv2.circle(VIEW.copy(), (150, 100), 380, (0, 0, 0), -1)
+    pairs = list(with_steady_view(clip([SCREEN, on_screen(shaded)[0]] * 4), given, shapes=True))
+    lit = find_tissue(VIEW)
+    assert (find_tissue(shaded) != lit).mean() > 0.03
+    assert all(box == BOX and (shape != lit).mean() < 0.003 for _, box, shape in pairs)
 
 
 def test_a_new_layout_is_followed_from_its_first_frame():
