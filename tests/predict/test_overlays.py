@@ -1,4 +1,4 @@
-"""The pictures that users get, read back from their files. The screens' text is the only thing in them that is white."""
+"""The pictures that users get, read back from their files. Only the screens' text is white."""
 
 import base64
 import re
