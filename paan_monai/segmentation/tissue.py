@@ -77,7 +77,7 @@ def _outlines(flags: np.ndarray) -> Sequence[np.ndarray]:
 
 
 def _near(rgb: np.ndarray, colour: Sequence[float] | np.ndarray, by: float) -> np.ndarray:
-    return cv2.inRange(rgb, np.subtract(colour, by), np.add(colour, by)) & 1
+    return (cv2.inRange(rgb, np.subtract(colour, by), np.add(colour, by)) > 0).view(np.uint8)
 
 
 def _dense(marks: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ def _panels(sampled: np.ndarray, known: np.ndarray) -> np.ndarray:
             panels |= _near(sampled, colour, FLAT) & cv2.dilate(same, TEXT_KERNEL)
             cores |= patch & flat
     panels |= cv2.dilate(cores, TEXT_KERNEL)
-    panels |= cv2.dilate(panels, TEXT_KERNEL) & marks
+    panels |= (cv2.dilate(panels, TEXT_KERNEL) > 0) & marks
     return (black | cv2.morphologyEx(panels, cv2.MORPH_CLOSE, TEXT_KERNEL)).view(bool)
 
 
