@@ -1,5 +1,6 @@
 """Polyp segmentation for colonoscopy with the PAAN network."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -7,6 +8,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.1"
 __all__ = ["Segmenter"]
+
+# MONAI imports MLflow wherever it is installed, and MLflow reports its use unless it finds this.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
 def __getattr__(name: str) -> Any:

@@ -48,8 +48,8 @@ def versioned_json(path: Path, version: int, what: str, advice: str) -> Iterator
     """Yield a file's entries besides ``format_version``. One that the block misses or refuses is the file's fault."""
     try:
         content = json.loads(path.read_bytes())
-        if (found := content.pop("format_version")) != version:
-            raise ValueError(f"it has format version {found}, and this release reads {version}")
+        if (found := content.pop("format_version")) not in range(1, version + 1):
+            raise ValueError(f"it has format version {found}, and this release reads up to {version}")
         yield content
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{path}: cannot read {what} ({error}). {advice}") from error

@@ -22,6 +22,11 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", action=Once, default="accurate", help=text)
 
 
+def add_min_confidence(parser: argparse.ArgumentParser) -> None:
+    text = "drop regions with less confidence than this, from 0 (drop none) to 1; default: the model's own floor"
+    parser.add_argument("--min-confidence", "--min_confidence", type=float, metavar="C", help=text)
+
+
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     text = "replace earlier results; a file that you made or changed is never replaced"
     parser.add_argument("--overwrite", action="store_true", help=text)

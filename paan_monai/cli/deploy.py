@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from paan_monai.cli.arguments import add_device, add_model, add_results_folder
+from paan_monai.cli.arguments import add_device, add_min_confidence, add_model, add_results_folder
 from paan_monai.errors import InputError
 
 
@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=Path, metavar="DICOM_FOLDER", help="endoscopy images and clips, at any depth")
     add_results_folder(parser)
     add_model(parser)
+    add_min_confidence(parser)
     add_device(parser)
     parser.add_argument("--overlays", action="store_true", help="also write outlined pictures and videos")
 
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     require_host("monai-deploy-app-sdk", "deploy")
     if not args.input.is_dir():
         raise InputError(f"{args.input}: no such folder. Give a folder of DICOM files.")
-    segmenter = Segmenter(args.model, device=args.device)
+    segmenter = Segmenter(args.model, device=args.device, min_confidence=args.min_confidence)
     os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "CRITICAL")  # an operator's error still reaches us
     from paan_monai.apps.deploy.app import PolypApplication
 

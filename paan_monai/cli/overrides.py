@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from paan_monai.workflow.configs import read_configs
+from paan_monai.workflow.configs import plain_settings
 
 _KINDS: dict[type, dict[str, Any]] = {
     bool: {"nargs": "?", "const": True},
@@ -19,7 +19,7 @@ _KINDS: dict[type, dict[str, Any]] = {
 def add_overrides(parser: argparse.ArgumentParser, configs: list[str], taken: set[str]) -> None:
     """An option for each plain top-level value of these configs, spelled with hyphens or underscores."""
     group = parser.add_argument_group("the bundle's settings (see docs/training.md)")
-    plain = {name: value for name, value in read_configs(*configs).items() if _is_plain(value) and name not in taken}
+    plain = {name: value for name, value in plain_settings(*configs).items() if value is not None and name not in taken}
     for name, default in ({"device": "auto"} | plain).items():
         spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         group.add_argument(
@@ -40,7 +40,4 @@ def show_log() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("paan_monai").setLevel(logging.INFO)
     logging.getLogger("ignite").setLevel(logging.CRITICAL)  # it logs each error with a traceback, then raises it
-
-
-def _is_plain(value: Any) -> bool:
-    return value == [] or (isinstance(value, bool | int | float | str) and not str(value).startswith(("$", "@")))
+    logging.getLogger("paan_monai.validation").addFilter(lambda record: not record.exc_info)  # so does StatsHandler

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from paan_monai.cli.arguments import add_device, add_model, add_results_folder
+from paan_monai.cli.arguments import add_device, add_min_confidence, add_model, add_results_folder
 from paan_monai.devices import PRECISIONS
 from paan_monai.errors import InputError
 
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_results_folder(parser)
     add_model(parser)
+    add_min_confidence(parser)
     add_device(parser)
     parser.add_argument("--precision", default="auto", choices=PRECISIONS, help="auto is the device's quickest")
     parser.add_argument(
@@ -62,7 +63,13 @@ def run(args: argparse.Namespace) -> int:
     status = _StatusLine()
     try:
         status("loading the model; its first use compiles it")
-        segmenter = Segmenter(args.model, device=device, precision=args.precision, field_of_view=args.field_of_view)
+        segmenter = Segmenter(
+            args.model,
+            device=device,
+            precision=args.precision,
+            field_of_view=args.field_of_view,
+            min_confidence=args.min_confidence,
+        )
         summary = predict_files(args.inputs, args.output, segmenter, outputs, status, overwrite=args.overwrite)
     finally:
         status.clear()

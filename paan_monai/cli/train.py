@@ -26,6 +26,5 @@ def run(args: argparse.Namespace) -> int:
     from paan_monai.workflow.launch import train
 
     show_log()
-    base = (args.model or "accurate") if args.finetune is True else args.finetune
-    train(args.data, args.output, model=args.model, finetune=base, **read_overrides(args))
+    train(args.data, args.output, model=args.model, finetune=args.finetune, **read_overrides(args))
     return 0

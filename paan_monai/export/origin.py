@@ -9,7 +9,7 @@ from typing import Any
 from paan_monai.errors import InputError
 from paan_monai.locations import bundle_root
 from paan_monai.segmentation.settings import SHIPPED_MODELS, Model, ModelSettings
-from paan_monai.workflow.options import flag_or_path
+from paan_monai.workflow.configs import flag_or_path
 
 # Options of a run that can hold a path of the machine that trained it, or that describe that machine.
 LOCAL = {"dataset_dir", "polyp_free", "val_dir", "pretrained", "finetune", "precision", "cuda_graph", "compile"}

@@ -2,5 +2,3 @@
 
 from paan_monai.networks.factory import build_network
 from paan_monai.networks.paan import PAAN
-
-__all__ = ["PAAN", "build_network"]

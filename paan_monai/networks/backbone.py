@@ -5,7 +5,7 @@ from typing import Any
 
 import timm
 import torch
-from timm.models import VisionTransformer, is_model_in_modules
+from timm.models import is_model_in_modules
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,23 +14,33 @@ from paan_monai.networks.layers import Normalise
 
 
 class TransformerFeatures(nn.Module):
-    """A plain ViT's tokens at a half, three quarters and all of its depth, the first upsampled twice."""
+    """A transformer's tokens at a half, three quarters and all of its depth, the first upsampled twice."""
 
-    def __init__(self, model: VisionTransformer) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
-        self.taps = [len(model.blocks) * quarters // 4 - 1 for quarters in (2, 3, 4)]
-        self.side: int = model.patch_embed.grid_size[0]
+        self.taps = [len(model.feature_info) * quarters // 4 - 1 for quarters in (2, 3, 4)]
 
     def forward(self, image: Tensor) -> list[Tensor]:
+        maps = self.tap(image)
+        maps[0] = F.interpolate(maps[0], scale_factor=2.0, mode="bilinear", align_corners=False)
+        return maps
+
+    def tap(self, image: Tensor) -> list[Tensor]:
+        return self.model.forward_intermediates(image, indices=self.taps, norm=True, intermediates_only=True)
+
+
+class PlainViTFeatures(TransformerFeatures):
+    """The same for timm's ``VisionTransformer``, in a form that TorchScript takes."""
+
+    def tap(self, image: Tensor) -> list[Tensor]:
         tokens = self.model.norm_pre(self.model._pos_embed(self.model.patch_embed(image)))
         maps: list[Tensor] = []
         for index, block in enumerate(self.model.blocks):
             tokens = block(tokens)
             if index in self.taps:
                 patches = self.model.norm(tokens[:, self.model.num_prefix_tokens :])
-                maps.append(patches.unflatten(1, [self.side, self.side]).permute(0, 3, 1, 2))
-        maps[0] = F.interpolate(maps[0], scale_factor=2.0, mode="bilinear", align_corners=False)
+                maps.append(patches.unflatten(1, self.model.patch_embed.grid_size).permute(0, 3, 1, 2))
         return maps
 
 
@@ -41,34 +51,41 @@ class Backbone(nn.Module):
         name: a timm model. Nothing is downloaded until ``load_pretrained`` is called.
         input_size: S. Only transformers, whose position embedding depends on it, are bound to it.
         drop_path: the stochastic depth rate in training.
+        version: 1 is how models of format 1 were trained: with ImageNet's mean and deviation whatever the backbone's,
+            and on the last three blocks of any transformer but a plain ViT.
     """
 
-    def __init__(self, name: str, input_size: int, drop_path: float = 0.0) -> None:
+    def __init__(self, name: str, input_size: int, drop_path: float = 0.0, version: int = 2) -> None:
         super().__init__()
         if not timm.is_model(name):
             raise InputError(f"backbone {name!r} is not a timm model; timm.list_models() gives the names")
-        self.name, self.input_size, self.drop_path = name, input_size, drop_path
-        self.normalise = Normalise()
+        self.name, self.input_size, self.drop_path, self.version = name, input_size, drop_path, version
+        config = timm.models.get_pretrained_cfg(name)
+        self.normalise = Normalise(config.mean, config.std) if config and version > 1 else Normalise()
+        self.fixed_size = bool(config and config.fixed_input_size)
         self.features = self._create()
         if isinstance(self.features, TransformerFeatures):
-            self.channels = [self.features.model.embed_dim] * 3
+            self.channels = [self.features.model.feature_info[-1]["num_chs"]] * 3
         else:
             self.channels = [level["num_chs"] for level in self.features.feature_info.info[-3:]]
         self.channels_last = getattr(self.features, "output_fmt", None) == "NHWC"
 
     def _create(self, **options: Any) -> Any:
-        config = timm.models.get_pretrained_cfg(self.name)
-        if config is not None and config.fixed_input_size:
+        if self.fixed_size:
             options["img_size"] = self.input_size
         if self.drop_path:
             options["drop_path_rate"] = self.drop_path
-        if not is_model_in_modules(self.name, ["vision_transformer"]):
-            return timm.create_model(self.name, features_only=True, **options)
+        plain_vit = is_model_in_modules(self.name, ["vision_transformer"])
+        if not plain_vit:
+            features: Any = timm.create_model(self.name, features_only=True, **options)
+            if self.version == 1 or len({level["reduction"] for level in features.feature_info.info}) > 1:
+                return features
         model: Any = timm.create_model(self.name, num_classes=0, **options)
-        patch = model.patch_embed.patch_size[0]
-        if self.input_size % patch:
+        if self.input_size % (patch := model.feature_info[-1]["reduction"]):
             raise InputError(f"input_size must be a multiple of {patch} for {self.name}, got {self.input_size}")
-        return TransformerFeatures(model)
+        if self.version > 1:
+            model.prune_intermediate_layers(prune_head=True)
+        return PlainViTFeatures(model) if plain_vit else TransformerFeatures(model)
 
     def load_pretrained(self, file: Path | None = None) -> None:
         """Take the weights from ``file`` (timm's layout, .safetensors or a bare .pth), or else from the hub."""

@@ -8,7 +8,7 @@ from paan_monai.networks.backbone import Backbone
 from paan_monai.networks.layers import Normalise, convolution, resize_like
 
 
-class UNet(nn.Module):
+class UNet2D(nn.Module):
     """MONAI's U-Net (Ronneberger et al., 2015), with batch normalisation. It has no pretrained part."""
 
     def __init__(self) -> None:
@@ -21,7 +21,7 @@ class UNet(nn.Module):
 
 
 class UNetPlusPlus(nn.Module):
-    """MONAI's U-Net++ (Zhou et al., 2018), with batch normalisation. Training returns its four heads as channels."""
+    """MONAI's U-Net++ (Zhou et al., 2018), with batch normalisation. Training lists its heads, the last first."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,17 +30,17 @@ class UNetPlusPlus(nn.Module):
             spatial_dims=2, in_channels=3, out_channels=1, norm="batch", deep_supervision=True
         )
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor) -> Tensor | list[Tensor]:
         heads = self.network(self.normalise(image))
-        return (torch.cat(heads, dim=1) if self.training else heads[-1]).float()
+        return heads[::-1] if self.training else heads[-1].float()
 
 
 class BackboneUNet(nn.Module):
     """A plain U-Net decoder on the three maps that PAAN takes from its backbone."""
 
-    def __init__(self, *, backbone: str, width: int, input_size: int, drop_path: float = 0.0) -> None:
+    def __init__(self, *, backbone: str, width: int, input_size: int, drop_path: float, backbone_version: int) -> None:
         super().__init__()
-        self.backbone = Backbone(backbone, input_size, drop_path)
+        self.backbone = Backbone(backbone, input_size, drop_path, backbone_version)
         fine, middle, coarse = self.backbone.channels
         self.project = convolution(coarse, 4 * width, 1)
         self.up_middle = nn.Sequential(convolution(4 * width + middle, 2 * width), convolution(2 * width, 2 * width))

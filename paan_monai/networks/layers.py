@@ -1,5 +1,7 @@
 """The small layers that every block is made of."""
 
+from collections.abc import Sequence
+
 import torch
 from monai.networks.blocks import Convolution
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -38,15 +40,17 @@ def resize_like(features: Tensor, reference: Tensor) -> Tensor:
 
 
 class Normalise(nn.Module):
-    """(B, 3, H, W) RGB in 0..1 to ImageNet's zero mean and unit deviation."""
+    """(B, 3, H, W) RGB in 0..1 to zero mean and unit deviation, by default on ImageNet."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self) -> None:
+    def __init__(
+        self, mean: Sequence[float] = IMAGENET_DEFAULT_MEAN, deviation: Sequence[float] = IMAGENET_DEFAULT_STD
+    ) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(IMAGENET_DEFAULT_MEAN).view(1, 3, 1, 1), persistent=False)
-        self.register_buffer("deviation", torch.tensor(IMAGENET_DEFAULT_STD).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor(deviation).view(1, 3, 1, 1), persistent=False)
 
     def forward(self, image: Tensor) -> Tensor:
         return (image - self.mean) / self.deviation

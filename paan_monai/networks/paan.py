@@ -8,14 +8,16 @@ from paan_monai.networks.backbone import Backbone
 from paan_monai.networks.esa import ESADecoder
 from paan_monai.networks.layers import convolution, resize_like
 from paan_monai.networks.pfd import PFDEncoder
+from paan_monai.networks.presence import PresenceHead
 from paan_monai.networks.uaca import UACA
 
 
 class PAAN(nn.Module):
     """(B, 3, S, S) float RGB in 0..1 to logits at the same size. The defaults give the paper's network.
 
-    Evaluation returns the final map, (B, 1, S, S). Training returns (B, 4, S, S) for deep supervision: the initial
-    prediction and the three corrections, the final one last. The weights are random; nothing is downloaded.
+    Evaluation returns (B, channels, S, S): the outline, and then the presence map if there is one. Training returns a
+    list for MONAI's ``DeepSupervisionLoss``: that tensor, and the three earlier outlines, each (B, 1, S, S). The
+    weights are random; nothing is downloaded.
 
     Args:
         backbone: a timm model, convolutional or ViT.
@@ -25,6 +27,8 @@ class PAAN(nn.Module):
         pfd_e: off, 1x1 projections replace the PFD-e encoders.
         pfd: off, PFD-e keeps its four pathways without their pyramids.
         esa: off, ESA-d keeps its convolutions without the attention.
+        presence: add the presence head, which is not in the paper.
+        backbone_version: see ``Backbone``.
     """
 
     def __init__(
@@ -37,27 +41,31 @@ class PAAN(nn.Module):
         pfd_e: bool = True,
         pfd: bool = True,
         esa: bool = True,
+        presence: bool = False,
+        backbone_version: int = 2,
     ) -> None:
         super().__init__()
         if width < 16 or width % 16:
             raise InputError(f"width must be a positive multiple of 16, got {width}")
-        self.backbone = Backbone(backbone, input_size, drop_path)
+        self.backbone = Backbone(backbone, input_size, drop_path, backbone_version)
         self.encoders = nn.ModuleList(
             PFDEncoder(channels, width, pfd=pfd) if pfd_e else convolution(channels, width, 1)
             for channels in self.backbone.channels
         )
         self.decoder = ESADecoder(width, esa=esa)
         self.stages = nn.ModuleList(UACA(width) for _ in range(3))
+        self.presence = PresenceHead(*self.backbone.channels[1:]) if presence else None
 
     def forward(self, image: Tensor) -> Tensor:
-        levels = self.backbone(image)
-        for index, encoder in enumerate(self.encoders):
-            levels[index] = encoder(levels[index])
+        maps = self.backbone(image)
+        levels = [encoder(maps[index]) for index, encoder in enumerate(self.encoders)]
         features, logits = self.decoder(levels[0], levels[1], levels[2])
-        maps = [logits]
+        earlier = []
         for index, stage in enumerate(self.stages):
+            earlier.append(logits)
             features, logits = stage(levels[2 - index], features, logits)
-            maps.append(logits)
-        if self.training:
-            return torch.cat([resize_like(level.float(), image) for level in maps], dim=1)
+        if self.presence is not None:
+            logits = torch.cat([logits, resize_like(self.presence(maps[1], maps[2]), logits)], dim=1)
+        if not torch.jit.is_scripting() and self.training:  # a script has one return type
+            return [resize_like(level.float(), image) for level in [logits, *earlier[::-1]]]  # type: ignore[return-value]
         return resize_like(logits.float(), image)

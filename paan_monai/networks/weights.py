@@ -16,16 +16,33 @@ from paan_monai.segmentation.settings import Model, ModelSettings
 
 
 def load_network(model: Model) -> nn.Module:
-    """The model's network on the CPU, in float32 and evaluation mode. Every weight must fit; no pickled code runs."""
-    network = build_network(input_size=model.settings.input_size, **model.settings.network)
+    """The model's network on the CPU, in float32 and evaluation mode. Every weight must fit; no pickled code runs.
+
+    Its ``weights_sha256`` says which weights it holds, until others are loaded.
+    """
+    network: Any = load_weights(build_network(model.settings.network, model.settings.input_size), model)
+    network.weights_sha256 = model.settings.weights_sha256
+    network.register_load_state_dict_post_hook(_forget_hash)
+    return network.eval()
+
+
+def _forget_hash(network: Any, _: Any) -> None:
+    network.weights_sha256 = ""
+
+
+def load_weights(network: nn.Module, model: Model, new_parts: tuple[str, ...] = ()) -> nn.Module:
+    """Give ``network`` the model's weights. Only those whose names start with one of ``new_parts`` may be missing."""
+    if getattr(network, "weights_sha256", None) == model.settings.weights_sha256:
+        return network
     try:
-        network.load_state_dict(torch.load(model.weights, map_location="cpu", weights_only=True))
+        new = {name: tensor for name, tensor in network.state_dict().items() if name.startswith(new_parts)}
+        network.load_state_dict(new | torch.load(model.weights, map_location="cpu", weights_only=True))
     except Exception as error:  # torch has no single type for an unreadable or unfitting file
         raise InputError(
-            f"{model.weights}: not plain weights of the network that its settings describe "
-            f"({' '.join(str(error).split())[:200]}). Use the two files that training wrote."
+            f"{model.weights}: not plain weights of this {type(network).__name__} ({' '.join(str(error).split())[:200]}"
+            "). Use the two files that training wrote, with the network that they describe."
         ) from error
-    return network.eval()
+    return network
 
 
 def compact(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -12,10 +12,12 @@ from paan_monai.metrics.scores import METRICS, Summary, summarise
 from paan_monai.reports.details import Details, describe
 from paan_monai.reports.published import TEST_SETS, paper_name, table_order
 from paan_monai.reports.records import Source
+from paan_monai.reports.saved_maps import INDEX, KINDS, MAPS
 from paan_monai.reports.tables import Cell, Table, to_csv
 
 FORMAT_VERSION = 1
 SCORES, PER_IMAGE = "scores.json", "per_image.csv"
+EVALUATION_FILES = (*(f"{MAPS}/*/{kind}/**/*.png" for kind in KINDS.values()), f"{MAPS}/{INDEX}", PER_IMAGE, SCORES)
 NOT_MEASURED = "not measured"
 
 

@@ -45,7 +45,7 @@ def compile_model(model: Model, options: dict[str, Any]) -> bytes:
 
 
 def load_parts(core: Any, compiled: bytes, options: dict[str, Any]) -> list[Any]:
-    """Compiled models that, one after another, take (1, S, S, 3) uint8 RGB to (1, 1, h, w) logits."""
+    """Compiled models that, one after another, take (1, S, S, 3) uint8 RGB to (1, channels, h, w) logits."""
     end = 8 + int.from_bytes(compiled[:8])
     front = [core.import_model(compiled[8:end], "CPU", options | FLOAT32)] if end > 8 else []
     return [*front, core.import_model(compiled[end:], "CPU", options)]

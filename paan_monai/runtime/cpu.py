@@ -44,7 +44,7 @@ class Engine:
             self._idle.put(requests)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """(S, S, 3) uint8 RGB to (S, S) float32 logits."""
+        """(S, S, 3) uint8 RGB to (channels, S, S) float32 logits."""
         requests = self._idle.get()
         try:
             requests[0].get_input_tensor().data[0] = pixels
@@ -54,8 +54,8 @@ class Engine:
                 else:  # on whichever of OpenVINO's streams is free
                     request.start_async()
                     request.wait()
-            logits = requests[-1].get_output_tensor().data[0, 0]
-            return cv2.resize(logits, pixels.shape[:2], interpolation=cv2.INTER_LINEAR)
+            logits = requests[-1].get_output_tensor().data[0]
+            return np.stack([cv2.resize(each, pixels.shape[:2], interpolation=cv2.INTER_LINEAR) for each in logits])
         finally:
             self._idle.put(requests)
 
@@ -97,7 +97,7 @@ class CpuBackend:
         return self.engine(many=True).workers
 
     def logits(self, rgb: np.ndarray, box: Box, *, many: bool) -> np.ndarray:
-        """(S, S) float32 logits for that box of an (H, W, 3) uint8 frame, which is alone or one of ``many``."""
+        """(channels, S, S) float32 logits for that box of an (H, W, 3) uint8 frame, alone or one of ``many``."""
         return self.engine(many=many)(prepare_frame(rgb, self._model.settings.input_size, box).pixels)
 
     def engine(self, *, many: bool) -> Engine:

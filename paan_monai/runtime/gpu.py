@@ -45,7 +45,7 @@ class GpuBackend:
         self.precision = choose_precision(precision, ("float16", "float32"), "GPU")
         self._dtype = getattr(torch, self.precision)
         self._device = torch.device(device)
-        self._size = model.settings.input_size
+        self._size, self._channels = model.settings.input_size, len(model.settings.channels)
         self._network = _cast(load_network(model).to(self._device), self._dtype)
         self._queueing = threading.Lock()
         self._stream = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
@@ -55,11 +55,13 @@ class GpuBackend:
                 self._capture(self._stream)
 
     def logits(self, rgb: np.ndarray, box: Box, *, many: bool) -> np.ndarray:
-        """(S, S) float32 logits for that box of an (H, W, 3) uint8 frame."""
+        """(channels, S, S) float32 logits for that box of an (H, W, 3) uint8 frame."""
         stream = self._stream
         with torch.inference_mode():
             pixels = torch.empty(box.height, box.width, 3, dtype=torch.uint8, pin_memory=stream is not None)
-            logits = torch.empty(self._size, self._size, dtype=torch.float32, pin_memory=stream is not None)
+            logits = torch.empty(
+                self._channels, self._size, self._size, dtype=torch.float32, pin_memory=stream is not None
+            )
             np.copyto(pixels.numpy(), box.crop(rgb))
             # The graph has one input and one output. A stream runs in order, so it is enough that each frame's
             # steps are queued together; the wait for them needs no lock.
@@ -76,7 +78,7 @@ class GpuBackend:
     def _forward(self) -> torch.Tensor:
         image = (self._input / 255).to(self._dtype, memory_format=torch.channels_last)
         with torch.autocast(self._device.type, enabled=False):  # the caller's would change the precision
-            return self._network(image)[0, 0].float().contiguous()
+            return self._network(image)[0].float().contiguous()
 
     def _capture(self, stream: torch.cuda.Stream) -> None:
         with torch.cuda.device(self._device):

@@ -42,6 +42,7 @@ class Segmenter:
         precision: ``auto`` (float16 on a GPU, bfloat16 on a CPU that has it, else float32), or one of those.
         field_of_view: (left, top, right, bottom) of the endoscope's picture in every frame, in pixels. By default it
             is found in each frame.
+        min_confidence: regions with less are dropped. By default it is the model's own floor, and 0 keeps all.
     """
 
     def __init__(
@@ -51,9 +52,10 @@ class Segmenter:
         device: str = "auto",
         precision: str = "auto",
         field_of_view: Sequence[int] | None = None,
+        min_confidence: float | None = None,
     ) -> None:
         self.model = model if isinstance(model, Model) else find_model(model)
-        self.settings = self.model.settings
+        self.settings = self.model.settings.with_floor(min_confidence)
         self.field_of_view = None if field_of_view is None else _as_box(field_of_view)
         self.device = choose_device(str(device))
         self.backend = _load_backend(self.model, self.device, precision)

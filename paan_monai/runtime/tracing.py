@@ -22,14 +22,14 @@ def without_notices() -> Iterator[None]:
 
 
 def trace(network: torch.nn.Module, size: int) -> torch.jit.ScriptModule:
-    """(1, 3, size, size) float32 RGB in 0..1 to (1, 1, size, size) logits, without the network's Python code."""
+    """(1, 3, size, size) float32 RGB in 0..1 to (1, channels, size, size) logits, without the network's Python code."""
     with without_notices(), torch.no_grad():
         return torch.jit.trace(network, torch.zeros(1, 3, size, size), check_trace=False)
 
 
 @torch.autocast("cpu", enabled=False)  # the caller's would be recorded
 def to_openvino(network: torch.nn.Module, size: int) -> Any:
-    """An ``openvino.Model`` from (1, 3, size, size) float32 RGB in 0..1 to (1, 1, size, size) logits."""
+    """An ``openvino.Model`` from (1, 3, size, size) float32 RGB in 0..1 to (1, channels, size, size) logits."""
     openvino = import_offline("openvino")
     graph = openvino.convert_model(trace(network, size), input=([1, 3, size, size], openvino.Type.f32))
     graph.input().get_tensor().set_names({INPUT_NAME})

@@ -18,7 +18,7 @@ class Polyp:
         outline: (N, 2) int32 x, y: the corners of the polygon through its outermost pixels.
         area: its number of pixels.
         diameter: the longest distance between two corners of its pixels.
-        confidence: in 0..1, as ``confidence.score_regions`` defines it.
+        confidence: in 0..1, as ``ModelSettings.confidence`` gives it.
         holes: for each hole, the polygon through the pixels around it, like ``outline``.
     """
 

@@ -5,11 +5,10 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from paan_monai.errors import PaanError
-from paan_monai.segmentation.confidence import score_regions
+from paan_monai.errors import InputError, PaanError
 from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.polyps import Polyp, find_polyps
-from paan_monai.segmentation.settings import ModelSettings
+from paan_monai.segmentation.settings import ModelSettings, sigmoid
 
 
 class Result:
@@ -18,11 +17,12 @@ class Result:
     Attributes:
         field_of_view: the part of the frame that the model saw. All maps are 0 outside it.
         shape: the frame's (H, W).
+        settings: the model's.
     """
 
-    def __init__(self, square: np.ndarray, field_of_view: Box, shape: tuple[int, int], settings: ModelSettings) -> None:
-        self._square = square
-        self._settings = settings
+    def __init__(self, logits: np.ndarray, field_of_view: Box, shape: tuple[int, int], settings: ModelSettings) -> None:
+        self._square, self._evidence = sigmoid(logits[0]), logits[-1]
+        self.settings = settings
         self.field_of_view = field_of_view
         self.shape = shape
 
@@ -37,18 +37,17 @@ class Result:
     def mask(self) -> np.ndarray:
         """(H, W) bool: where the probability reaches the threshold, less the regions under the confidence floor."""
         mask = np.zeros(self.shape, bool)
-        labels, confidences = self._regions
-        dropped = confidences < self._settings.confidence_floor
-        dropped[0] = False
-        if dropped.sum() < len(dropped) - 1:
-            kept = np.where(dropped.take(labels), np.float32(0), self._square) if dropped.any() else self._square
-            np.greater_equal(self._enlarge(kept), self._settings.threshold, out=self.field_of_view.crop(mask))
+        dropped = np.append(False, ~self.settings.keeps(self.region_logits))
+        if not dropped[1:].all():
+            kept = np.where(dropped.take(self._labels), np.float32(0), self._square) if dropped.any() else self._square
+            np.greater_equal(self._enlarge(kept), self.settings.threshold, out=self.field_of_view.crop(mask))
         return mask
 
     @cached_property
     def polyps(self) -> list[Polyp]:
         """The mask's regions, the most confident first."""
-        return find_polyps(self.mask, self._confidence_at)
+        confidences = self.settings.confidence(self.region_logits)
+        return find_polyps(self.mask, lambda points: confidences[self._corner_labels[self._corners(*points.T)] - 1])
 
     @cached_property
     def uncertainty(self) -> np.ndarray:
@@ -57,24 +56,46 @@ class Result:
         return np.abs(polyp * np.log2(polyp + tiny) + (1 - polyp) * np.log2(1 - polyp + tiny)).clip(0, 1)
 
     @cached_property
-    def _regions(self) -> tuple[np.ndarray, np.ndarray]:
-        return score_regions(self._square, self._settings.threshold)
+    def regions(self) -> np.ndarray:
+        """(H, W) int32: the regions over the threshold, whatever their confidence, numbered from 1."""
+        rows, columns = self._corners(np.arange(self.shape[1]), np.arange(self.shape[0]))
+        return self._corner_labels.take(columns, axis=1)[rows] * (self.probabilities >= self.settings.threshold)
+
+    @cached_property
+    def region_logits(self) -> np.ndarray:
+        """(regions,) float32: each region's highest logit of presence, or of the outline if there is no such head."""
+        inside = self._labels > 0
+        highest = np.full(self._labels.max(), -np.inf, np.float32)
+        np.maximum.at(highest, self._labels[inside].astype(np.intp) - 1, self._evidence[inside])
+        return highest
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        inside = self._square >= self.settings.threshold
+        return cv2.connectedComponents(inside.view(np.uint8), connectivity=8)[1]
+
+    @cached_property
+    def _corner_labels(self) -> np.ndarray:
+        """A frame's pixel is interpolated from 2x2 network pixels, and those over the threshold share one region."""
+        padded = np.pad(self._labels, 1)
+        rows = np.maximum(padded[:-1], padded[1:])
+        return np.maximum(rows[:, :-1], rows[:, 1:])
 
     def _enlarge(self, square: np.ndarray) -> np.ndarray:
         return cv2.resize(square, (self.field_of_view.width, self.field_of_view.height), interpolation=cv2.INTER_LINEAR)
 
-    def _confidence_at(self, points: np.ndarray) -> np.ndarray:
-        """A mask pixel is interpolated from 2x2 network pixels, and those over the threshold share one region."""
-        labels, confidences = self._regions
-        box, last = self.field_of_view, np.array(labels.shape[::-1]) - 1
-        corner = np.floor((points - box[:2] + 0.5) * (last + 1) / (box.width, box.height) - 0.5).astype(int)
-        (x0, y0), (x1, y1) = corner.clip(0, last).T, (corner + 1).clip(0, last).T
-        return confidences[np.max([labels[y0, x0], labels[y0, x1], labels[y1, x0], labels[y1, x1]], axis=0)]
+    def _corners(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of ``_corner_labels`` that these pixels of the frame lie in."""
+        box, side = self.field_of_view, len(self._labels)
+        rows, columns = (y - box.top + 0.5) * side / box.height + 0.5, (x - box.left + 0.5) * side / box.width + 0.5
+        return rows.clip(0, side).astype(int), columns.clip(0, side).astype(int)
 
 
 def restore(logits: np.ndarray, box: Box, shape: tuple[int, int], settings: ModelSettings) -> Result:
-    """Place (S, S) float32 logits of the field of view ``box`` in a frame of (H, W) ``shape``."""
-    probabilities = 1 / (1 + np.exp(-np.asarray(logits, np.float32).clip(-80, 80)))
-    if np.isnan(probabilities.max()):
+    """Place (channels, S, S) or (S, S) float32 logits of the field of view ``box`` in a frame of (H, W) ``shape``."""
+    logits = np.asarray(logits, np.float32).reshape(-1, *np.shape(logits)[-2:])
+    if len(logits) != len(settings.channels):
+        raise InputError(f"expected logits with the channels {', '.join(settings.channels)}, got shape {logits.shape}")
+    if np.isnan(logits.max()):
         raise PaanError("the model's output is not a number. Its weights are damaged, or its precision is too low.")
-    return Result(probabilities, Box(*box), (int(shape[0]), int(shape[1])), settings)
+    return Result(logits, Box(*box), (int(shape[0]), int(shape[1])), settings)

@@ -1,15 +1,24 @@
 """A model on disk: a weights file, and beside it the JSON file with the settings that every interface reads."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from paan_monai.errors import InputError
 from paan_monai.files import hash_file, versioned_json, write_json
 from paan_monai.locations import bundle_root
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FORMAT_1_NETWORK = {"architecture", "backbone", "width", "pfd_e", "pfd", "esa"}
 SHIPPED_MODELS = {"accurate": "model.pt", "fast": "model_fast.pt"}
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-logits.clip(-80, 80)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,10 +26,11 @@ class ModelSettings:
     """What a set of weights needs in order to be built, fed and read.
 
     Attributes:
-        network: the arguments of ``paan_monai.networks.build_network``: backbone, width and so on.
+        network: the description that ``paan_monai.networks.build_network`` takes: backbone, width and so on.
         input_size: the side of the square that the field of view is resized to.
         threshold: the probability from which a pixel is polyp.
         confidence_floor: regions with a lower confidence are dropped.
+        calibration: the slope and the offset that take a region's logit to that of its confidence.
         weights_sha256: the hash of the weights file.
     """
 
@@ -28,6 +38,7 @@ class ModelSettings:
     input_size: int
     threshold: float = 0.5
     confidence_floor: float = 0.0
+    calibration: Sequence[float] = field(default_factory=lambda: [1.0, 0.0])
     weights_sha256: str = ""
 
     def __post_init__(self) -> None:
@@ -37,10 +48,37 @@ class ModelSettings:
             raise InputError(
                 f"threshold and confidence_floor must lie in 0..1, got {self.threshold} and {self.confidence_floor}"
             )
+        if len(self.calibration) != 2 or not (np.isfinite(self.calibration).all() and self.calibration[0] > 0):
+            raise InputError(f"calibration must be a positive slope and an offset, got {self.calibration!r}")
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """What the network's output channels are logits of."""
+        return ("outline", "presence") if self.network.get("presence") else ("outline",)
+
+    def with_floor(self, min_confidence: float | None) -> "ModelSettings":
+        """These settings at another operating point, or as they are for None."""
+        if min_confidence is None:
+            return self
+        if not (isinstance(min_confidence, Real) and 0 <= min_confidence <= 1):
+            raise InputError(f"min_confidence must be a number in 0..1, got {min_confidence!r}")
+        return replace(self, confidence_floor=float(min_confidence))
+
+    def confidence(self, region_logits: np.ndarray) -> np.ndarray:
+        slope, offset = self.calibration
+        return sigmoid(slope * region_logits + offset)
+
+    def keeps(self, region_logits: np.ndarray) -> np.ndarray:
+        """Which regions are sure enough for the mask."""
+        return self.confidence(region_logits) >= self.confidence_floor
 
     def stored(self) -> dict[str, Any]:
-        """As they stand in the JSON file and in exports."""
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        """As they stand in the JSON file and in exports, in the lowest format that can hold them."""
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        if self.network.keys() <= FORMAT_1_NETWORK and list(self.calibration) == [1, 0]:
+            del content["calibration"]
+            content["format_version"] = 1
+        return content
 
     def write(self, path: Path) -> None:
         write_json(path, self.stored())

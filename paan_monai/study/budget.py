@@ -10,8 +10,7 @@ from paan_monai.data.splits import fingerprint
 from paan_monai.errors import InputError
 from paan_monai.files import hash_file, versioned_json, write_json
 from paan_monai.study.grid import OWN_SETTINGS
-from paan_monai.workflow.configs import recipe_settings
-from paan_monai.workflow.options import describe_changes, flag_or_path, folders
+from paan_monai.workflow.configs import describe_changes, flag_or_path, folders, recipe_settings
 
 FORMAT_VERSION = 1
 RECORD = "study.json"

@@ -35,7 +35,7 @@ def complexity_table(
         for variant in dict.fromkeys(variants):
             settings = model.settings if model else _paper_settings()
             settings = replace(settings, network=settings.network | VARIANTS[variant].settings)
-            network = build_network(input_size=settings.input_size, **settings.network)
+            network = build_network(settings.network, settings.input_size)
             costs = measure(network, settings.input_size, device, repeats)
             deployed = None
             if model and variant == PAAN and repeats:

@@ -15,7 +15,7 @@ from paan_monai.study.figure import keep_examples
 from paan_monai.study.grid import VARIANTS, plan_runs
 from paan_monai.study.processes import run_all
 from paan_monai.study.report import check_report
-from paan_monai.workflow.options import folders
+from paan_monai.workflow.configs import folders
 
 logger = logging.getLogger(__name__)
 _LOCK = ".lock"

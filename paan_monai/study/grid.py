@@ -27,7 +27,10 @@ BASELINES = {
     "unet++": Variant("U-Net++", {"architecture": "unet++"}),
 }
 VARIANTS = {PAAN: Variant("PAAN", {}), **ABLATIONS, **BASELINES}
-OWN_SETTINGS = {"architecture", "pfd_e", "pfd", "esa", "seed", "finetune", "resume", "output_dir", "dataset_dir"}
+OWN_SETTINGS = {
+    *("architecture", "pfd_e", "pfd", "esa", "presence", "seed"),
+    *("model", "finetune", "resume", "output_dir", "dataset_dir"),
+}
 
 
 class Run(NamedTuple):

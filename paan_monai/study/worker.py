@@ -14,41 +14,35 @@ import torch
 from paan_monai.data.layouts import find_data
 from paan_monai.errors import PaanError
 from paan_monai.imaging.masks import write_mask
-from paan_monai.networks.weights import load_network
-from paan_monai.segmentation.settings import find_model
+from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.study.figure import choose_examples, example
 from paan_monai.study.grid import BASELINES, VARIANTS, Run
 from paan_monai.workflow.configs import config_file
 from paan_monai.workflow.launch import evaluate, train
-from paan_monai.workflow.transforms import LoadImageFramed, PrepareFramed, RestoreMaskd
 
 logger = logging.getLogger("paan_monai.study")
 
 
 def carry_out(run: Run, data: str, recipe: str, protocol: str, overrides: dict[str, Any]) -> None:
     """Do what is left of ``run``, through the bundle."""
-    trained, variant = run.folder / "trained", VARIANTS[run.variant]
+    trained, variant, device = run.folder / "trained", VARIANTS[run.variant], overrides.get("device", "auto")
     if not trained.exists():
         logger.info("%s: training", time.strftime("%X"))
         train(data, run.folder, model=recipe, resume=True, seed=run.seed, **variant.settings, **overrides)
         torch.cuda.empty_cache()
         if run.variant not in BASELINES:
-            segment_examples(run, data)
+            segment_examples(run, data, device)
         trained.touch()
     logger.info("%s: evaluating", time.strftime("%X"))
-    device = {name: value for name, value in overrides.items() if name == "device"}
-    evaluate(data, run.scores(protocol).parent, model=run.folder, model_name=variant.title, protocol=protocol, **device)
+    options = {"model_name": variant.title, "protocol": protocol, "overwrite": True, "device": device}
+    evaluate(data, run.scores(protocol).parent, model=run.folder, **options)
 
 
-@torch.no_grad()
-def segment_examples(run: Run, data: str) -> None:
+def segment_examples(run: Run, data: str, device: str) -> None:
     """Segment the figure's frames as they are scored, and not the blanked copies that the study keeps."""
-    model = find_model(run.folder)
-    network = load_network(model)
+    segment = Segmenter(run.folder, device=device)
     for index, (_, image, _) in enumerate(choose_examples(find_data(Path(data)).tests)):
-        item = PrepareFramed(model.settings)(LoadImageFramed()({"image": image}))
-        item = RestoreMaskd(model.settings)({**item, "pred": network(item["image"].as_tensor()[None])[0]})
-        write_mask(example(run.folder, index, "mask"), item["pred"].T.astype(bool))
+        write_mask(example(run.folder, index, "mask"), segment(image).mask)
 
 
 def _end_with_the_study() -> None:

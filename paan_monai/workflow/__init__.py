@@ -1,1 +1,1 @@
-"""What the bundle's configs name: MONAI transforms, Ignite handlers and training helpers."""
+"""What the bundle's configs name: transforms, data sets, inferers, metrics and handlers."""

@@ -1,4 +1,4 @@
-"""The device, the precision on it, and the other processes of a `torchrun` job."""
+"""The device, and the other processes of a `torchrun` job."""
 
 import os
 import sys
@@ -8,8 +8,7 @@ from typing import TypeVar
 import psutil
 import torch
 import torch.distributed as dist
-from monai.inferers import Inferer
-from torch import Tensor, nn
+from torch import nn
 
 from paan_monai import devices
 from paan_monai.errors import InputError
@@ -32,10 +31,10 @@ def free_memory(device: torch.device) -> int:
 
 
 def join_processes() -> None:
-    """Join the job that `torchrun` started: over NCCL with GPUs, else over Gloo."""
+    """Join the job that `torchrun` started: over NCCL with GPUs that have it, else over Gloo."""
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+    dist.init_process_group("nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo")
 
 
 def under_torchrun() -> bool:
@@ -73,29 +72,11 @@ def own_share(items: list[Item]) -> list[Item]:
     return items[rank::count]
 
 
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """Mixed precision. ``auto`` is bfloat16 where the hardware has it, and else float32."""
-    if precision not in ("auto", "bfloat16", "float32"):
-        raise InputError(f"precision must be auto, bfloat16 or float32, got {precision!r}")
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device)[0] >= 8
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    mixed = precision == "bfloat16" or (precision == "auto" and native)
-    return torch.autocast(device.type, torch.bfloat16, enabled=mixed, cache_enabled=False)
-
-
 def place(network: nn.Module, device: str | torch.device) -> nn.Module:
     """Move a network to ``device``, channels last."""
     return network.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-class MixedPrecisionInferer(Inferer):
-    """One forward pass, channels last, at ``precision``. MONAI's own ``amp`` is for GPUs alone."""
-
-    def __init__(self, precision: str = "auto") -> None:
-        self.precision = precision
-
-    def __call__(self, inputs: Tensor, network: nn.Module) -> Tensor:  # type: ignore[override]
-        with autocast(inputs.device, self.precision):
-            return network(inputs.as_subclass(Tensor).contiguous(memory_format=torch.channels_last))
+def distributed(network: nn.Module) -> nn.Module:
+    """The network whose gradients all processes of the job share."""
+    return nn.parallel.DistributedDataParallel(network) if dist.is_initialized() else network

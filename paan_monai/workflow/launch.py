@@ -9,10 +9,8 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from paan_monai.errors import InputError
-from paan_monai.workflow.configs import config_file, recipe_configs, recipe_of
+from paan_monai.workflow.configs import RECIPES, choose, config_file, users_error
 from paan_monai.workflow.hardware import choose_device, under_torchrun
-from paan_monai.workflow.options import users_error
-from paan_monai.workflow.start import optional_model
 
 Location = str | Path
 
@@ -22,24 +20,24 @@ def train(
     output_dir: Location,
     *,
     model: str | None = None,
-    finetune: Location | None = None,
+    finetune: Location | bool | None = None,
     **overrides: Any,
 ) -> None:
     """Train by the recipe ``model``. With ``finetune``, a model's name or path, start from its weights and settings.
 
     The recipe is by default the one for that model's backbone, and without ``finetune`` it is ``accurate``.
     """
-    if model is None:
-        base = optional_model(finetune, overrides.get("bundle_root"))
-        model = recipe_of(base.settings) if base else "accurate"
-    tuning = {"finetune": finetune} if finetune else {}
-    configs = [*recipe_configs(model), *tuning, *["multi_gpu_train"] * under_torchrun()]
-    run_configs(configs, dataset_dir=Path(data), output_dir=Path(output_dir), **tuning, **overrides)
+    configs = [*choose("the recipe", model or "accurate", **RECIPES)]
+    if finetune:
+        configs, overrides = [*configs, "finetune"], {"finetune": finetune, "model": model, **overrides}
+    if under_torchrun():
+        configs.append("multi_gpu_train")
+    run_configs(configs, dataset_dir=Path(data), output_dir=Path(output_dir), **overrides)
 
 
 def evaluate(data: Location, output_dir: Location, *, model: Location = "accurate", **overrides: Any) -> None:
     """Score ``model`` on every test set in ``data``, print Table 1 and save the scores."""
-    configs = ["inference", "evaluate", *["multi_gpu_evaluate"] * under_torchrun()]
+    configs = ["inference", "evaluate", "multi_gpu_evaluate"] if under_torchrun() else ["inference", "evaluate"]
     run_configs(configs, dataset_dir=Path(data), output_dir=Path(output_dir), model=model, **overrides)
 
 

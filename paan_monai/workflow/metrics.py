@@ -9,8 +9,10 @@ from monai.handlers import IgniteMetricHandler
 from monai.metrics import CumulativeIterationMetric
 
 from paan_monai.errors import InputError
+from paan_monai.metrics.operating_point import Candidates, find_candidates, fit, judge
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.metrics.scores import METRICS, ImageScores, Summary, metric_columns, score_image, summarise
+from paan_monai.segmentation.result import Result
 from paan_monai.workflow.hardware import gather
 
 
@@ -63,12 +65,36 @@ class PolypMetric(CumulativeIterationMetric):
         return summarise(gather(self._scores))
 
 
+class OperatingPointMetric:
+    """Dice less the cost of false alarms, at the confidence floor that it fits. Call it with Results and (H, W) truths.
+
+    After ``aggregate``, ``figures`` holds the Dice and the alarm rate, and the floor and calibration that give them.
+    """
+
+    def reset(self) -> None:
+        self._frames: list[Candidates] = []
+
+    def __call__(self, results: Sequence[Result], truths: Sequence[np.ndarray]) -> None:
+        self._frames += map(find_candidates, results, truths)
+        self._settings = results[0].settings
+
+    def aggregate(self) -> float:
+        frames = gather(self._frames)
+        fitted = fit(frames, self._settings)
+        self.figures = {f"val_{name}": value for name, value in judge(frames, fitted).items()}
+        self.figures["confidence_floor"] = fitted.confidence_floor
+        if "presence" in fitted.channels:
+            self.figures["calibration_slope"], self.figures["calibration_offset"] = fitted.calibration
+        return self.figures.pop("val_score")
+
+
 class PolypMetricHandler(IgniteMetricHandler):
     """``PolypMetric`` for an engine's ``key_val_metric`` or ``additional_metrics``.
 
     Args:
+        metric: one of ``PolypMetric``'s, or ``score`` for ``OperatingPointMetric``, whose figures join the engine's.
         output_transform: takes ``engine.state.output`` to ``(y_pred, y)``, as ``monai.handlers.from_engine`` does.
-        save_details: keep each image's value in ``engine.state.metric_details``.
+        save_details: keep each image's value in ``engine.state.metric_details``. ``score`` has none.
     """
 
     def __init__(
@@ -78,4 +104,11 @@ class PolypMetricHandler(IgniteMetricHandler):
         output_transform: Callable[[Any], Sequence[Any]] = lambda output: output,
         save_details: bool = True,
     ) -> None:
-        super().__init__(PolypMetric(metric, protocol), output_transform=output_transform, save_details=save_details)
+        function: Any = OperatingPointMetric() if metric == "score" else PolypMetric(metric, protocol)
+        super().__init__(function, output_transform=output_transform, save_details=save_details and metric != "score")
+
+    def compute(self) -> Any:
+        value = super().compute()
+        if self._engine:
+            self._engine.state.metrics.update(getattr(self.metric_fn, "figures", {}))
+        return value

@@ -1,22 +1,33 @@
-"""The optimiser, its learning rates over time, and the running average of the weights."""
+"""What is optimised: the loss over all maps, and the learning rates by depth and over time."""
 
-import copy
 import math
 import re
+from typing import Any
 
-import torch
-from ignite.engine import Engine, Events
+from monai.optimizers import WarmupCosineSchedule
 from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
-from paan_monai.errors import InputError, at_least
+from paan_monai.errors import at_least
+from paan_monai.workflow.configs import choose
 
 WARM_UP = 0.05  # of all steps
 
 
-def build_optimizer(
+def wrap_loss(loss: Any, wrappers: list[Any]) -> Any:
+    """Put ``loss`` inside each of the ``wrappers`` in turn, but for one that the user has already put it in."""
+    wrapped = loss
+    for wrapper in wrappers:
+        if not isinstance(loss, getattr(wrapper, "func", wrapper)):
+            wrapped = wrapper(wrapped)
+    return wrapped
+
+
+def parameter_groups(
     network: nn.Module, learning_rate: float, backbone_rate: float, layer_decay: float, weight_decay: float
-) -> torch.optim.Optimizer:
-    """Fused AdamW, which is Adam at ``weight_decay`` 0.
+) -> list[dict[str, Any]]:
+    """An optimiser's ``params``.
 
     The decoder learns at ``learning_rate``, the backbone's last block at ``backbone_rate`` times that, and each block
     before it ``layer_decay`` times as fast as the next. Biases, norms and embeddings do not decay.
@@ -24,27 +35,29 @@ def build_optimizer(
     at_least(
         0, learning_rate=learning_rate, backbone_rate=backbone_rate, layer_decay=layer_decay, weight_decay=weight_decay
     )
-    named = dict(network.named_parameters())
-    depths = _backbone_depths(list(named))
+    depths = _backbone_depths(network)
     deepest = max(depths.values(), default=0)
     grouped: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for name, parameter in named.items():
+    for name, parameter in network.named_parameters():
         rate = learning_rate * (backbone_rate * layer_decay ** (deepest - depths[name]) if name in depths else 1)
         decay = weight_decay if parameter.ndim > 1 and name.endswith("weight") else 0.0
         grouped.setdefault((rate, decay), []).append(parameter)
-    device = next(network.parameters()).device
-    # Rates are tensors so that a recorded CUDA graph follows the schedule.
-    groups = [
-        {"params": members, "lr": torch.tensor(float(rate), device=device), "peak_lr": rate, "weight_decay": decay}
-        for (rate, decay), members in grouped.items()
-    ]
-    return torch.optim.AdamW(groups, fused=True, capturable=device.type == "cuda")
+    return [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in grouped.items()]
 
 
-def _backbone_depths(names: list[str]) -> dict[str, int]:
+def freeze(network: nn.Module, blocks: int) -> nn.Module:
+    """Keep the backbone's stem and first ``blocks`` blocks as they are, which shortens the backward pass."""
+    at_least(0, whole=True, frozen_blocks=blocks)
+    for name, depth in _backbone_depths(network).items():
+        if blocks and depth <= blocks:
+            network.get_parameter(name).requires_grad_(False)
+    return network
+
+
+def _backbone_depths(network: nn.Module) -> dict[str, int]:
     """Number the backbone's blocks in order. What has no number (a stem, a last norm) goes with what precedes it."""
     depths, blocks = {}, set()
-    for name in names:
+    for name, _ in network.named_parameters():
         if name.startswith("backbone."):
             if block := re.search(r"(blocks|stages|layers?)[._]?\d+", name):
                 blocks.add(block[0])
@@ -52,39 +65,32 @@ def _backbone_depths(names: list[str]) -> dict[str, int]:
     return depths
 
 
-class Schedule:
-    """Set the rates before each step: ``constant``, or ``cosine`` after a warm-up. It has no state to be saved."""
+class Schedule(LRScheduler):
+    """``constant``, or ``cosine`` after a warm-up. It follows from the step alone, so a resumed run may be longer."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, shape: str) -> None:
-        if shape not in ("cosine", "constant"):
-            raise InputError(f"schedule must be cosine or constant, got {shape!r}")
-        self.optimizer, self.shape = optimizer, shape
+    def __init__(self, optimizer: Optimizer, shape: str, steps: int) -> None:
+        self.cosine, self.steps = choose("schedule", shape, cosine=True, constant=False), max(steps, 1)
+        super().__init__(optimizer)
 
-    def attach(self, engine: Engine) -> None:
-        if self.shape == "cosine":
-            engine.add_event_handler(Events.ITERATION_STARTED, self)
+    def get_lr(self) -> list[Any]:
+        done = (self.last_epoch + 0.5) / self.steps
+        scale = min(1.0, done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2 if self.cosine else 1
+        return [rate * scale for rate in self.base_lrs]
 
-    def __call__(self, engine: Engine) -> None:
-        done = (engine.state.iteration - 0.5) / ((engine.state.max_epochs or 1) * (engine.state.epoch_length or 1))
-        scale = min(1.0, done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
-        for group in self.optimizer.param_groups:
-            group["lr"].fill_(group["peak_lr"] * scale)
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.last_epoch = state_dict["last_epoch"]
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+            group["lr"] = rate
 
 
-class WeightAverage:
-    """A moving average of ``source`` over about the last ``share`` of the steps so far. It is what gets validated."""
+def counts_epochs(scheduler: LRScheduler) -> bool:
+    """Whether a scheduler is meant to be stepped once an epoch, as most are, and not after each batch."""
+    return not isinstance(scheduler, Schedule | OneCycleLR | CyclicLR | WarmupCosineSchedule)
 
-    def __init__(self, source: nn.Module, share: float) -> None:
-        at_least(0, averaging=share)
-        self.share = share
-        self.network = copy.deepcopy(source).eval().requires_grad_(False)
-        self._averaged, self._current = (
-            [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
-            for network in (self.network, source)
-        )
 
-    def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.ITERATION_COMPLETED, self)
-
-    def __call__(self, engine: Engine) -> None:
-        torch._foreach_lerp_(self._averaged, self._current, 1 / (1 + self.share * (engine.state.iteration - 1)))
+def plateau_metric(scheduler: LRScheduler, evaluator: Any) -> tuple[float, ...]:
+    """The arguments of a scheduler's step: for ``ReduceLROnPlateau``, the validation loss or the key metric."""
+    if not isinstance(scheduler, ReduceLROnPlateau):
+        return ()
+    name = "val_loss" if scheduler.mode == "min" else evaluator.state.key_metric_name
+    return (evaluator.state.metrics.get(name, scheduler.mode_worse),)

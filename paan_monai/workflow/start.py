@@ -1,47 +1,116 @@
-"""The network that a run starts from: a backbone's pretrained weights, a model to fine-tune, or random ones."""
+"""What a run starts from: its network's first weights, and the settings of the model that it will write."""
 
+import inspect
+import json
 from dataclasses import replace
 from typing import Any
 
 import torch
+from monai.bundle import ConfigParser
 from torch import nn
 
+from paan_monai.errors import InputError
 from paan_monai.networks import build_network
 from paan_monai.networks.backbone import Backbone
-from paan_monai.networks.weights import load_network
-from paan_monai.segmentation.settings import Model, ModelSettings, find_model
+from paan_monai.networks.weights import load_weights
+from paan_monai.segmentation.settings import SHIPPED_MODELS, Model, ModelSettings, find_model
+from paan_monai.workflow.configs import flag, flag_or_path
 from paan_monai.workflow.hardware import place
-from paan_monai.workflow.options import flag, flag_or_path
 
 
-def optional_model(name: Any, bundle_root: str | None) -> Model | None:
-    """The model that an option names, if any. ``true`` is the bundle's default model."""
-    if (parsed := flag_or_path(name)) is False:
-        return None
-    return find_model("accurate" if parsed is True else str(name), bundle_root)
+def running_parser() -> ConfigParser:
+    """The parser that is building the caller. MONAI gives a component no other way to see the config as written."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), ConfigParser):
+        frame = frame.f_back
+    assert frame, "this is for a bundle's config to call"
+    return frame.f_locals["self"]
 
 
-def model_settings(base: Model | None, input_size: int, **network: Any) -> ModelSettings:
-    """The settings of the model to be trained: those of ``base`` when fine-tuning, else the config's."""
+def as_written(value: Any) -> Any:
+    """A part of that parser's config, in which MONAI writes ``::`` for ``#``."""
+    if isinstance(value, dict):
+        return {name: as_written(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_written(each) for each in value]
+    return value.replace("::", "#") if isinstance(value, str) else value
+
+
+def base_name(finetune: Any, recipe: str | None) -> str | bool:
+    """The model that ``finetune`` names, or False. ``true`` is the recipe's shipped model."""
+    if isinstance(parsed := flag_or_path(finetune), bool):
+        return parsed and (str(recipe) if recipe in SHIPPED_MODELS else "accurate")
+    return str(finetune)
+
+
+def base_model(finetune: Any, recipe: str | None, bundle_root: str, resumed: Model | None) -> Model | None:
+    """The model to fine-tune. A ``resumed`` run stands for it, since it may have been moved or replaced since."""
+    name = base_name(finetune, recipe)
+    return (resumed or find_model(str(name), bundle_root)) if name else None
+
+
+def describe_network(base: Model | None, presence: Any, backbone_version: int, **network: Any) -> dict[str, Any]:
+    """What ``build_network`` takes: the network of ``base`` when fine-tuning, and else the one of these settings.
+
+    ``presence`` adds that head to either.
+    """
     if base is not None:
-        return replace(base.settings, weights_sha256="")
-    network |= {part: flag(part, network[part]) for part in ("pfd_e", "pfd", "esa")}
-    return ModelSettings(network=network, input_size=input_size)
+        network = base.settings.network
+    else:
+        network |= {part: flag(part, network[part]) for part in ("pfd_e", "pfd", "esa")}
+        network["backbone_version"] = backbone_version
+    if not flag("presence", presence):
+        return network
+    if network.get("architecture") != "paan":
+        raise InputError("presence adds a head to the architecture paan alone. Leave it out.")
+    return network | {"presence": True}
 
 
-def random_network(settings: ModelSettings, drop_path: float, seed: int) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return build_network(input_size=settings.input_size, drop_path=drop_path, **settings.network)
+def model_settings(network: nn.Module, base: Model | None, input_size: int) -> ModelSettings:
+    """The settings from which every interface builds ``network``, the config's ``network_def``, again."""
+    parser = running_parser()
+    written = parser["network_def"] if isinstance(parser["network_def"], dict) else {}
+    names = [name for name in written if name == "_target_" or not name.startswith("_")]
+    arguments = {name: parser.get_parsed_content(f"network_def#{name}") for name in names}
+    description = arguments.get("description") or _plain_description(arguments)
+    settings = ModelSettings(network=description, input_size=input_size)
+    if "description" not in arguments:
+        _check_rebuilt(network, settings)
+    if base is not None and base.settings.channels == settings.channels:
+        return replace(base.settings, network=description, input_size=input_size, weights_sha256="")
+    # An outline that never saw an empty frame marks something in most, so presence must decide from the start.
+    return replace(settings, confidence_floor=0.5) if "presence" in settings.channels else settings
+
+
+def _plain_description(arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return json.loads(json.dumps({"_target_": arguments["_target_"], **arguments}))
+    except (KeyError, TypeError):
+        raise InputError(
+            "network_def must be a _target_ class with plain arguments (numbers, text and lists), so that the "
+            "model's settings can describe it."
+        ) from None
+
+
+@torch.no_grad()
+def _check_rebuilt(network: nn.Module, settings: ModelSettings) -> None:
+    rebuilt, size = build_network(settings.network, settings.input_size).eval(), settings.input_size
+    rebuilt.load_state_dict(network.state_dict())
+    logits, expected = rebuilt(torch.zeros(1, 3, size, size)), (1, len(settings.channels), size, size)
+    if (found := tuple(logits.shape) if torch.is_tensor(logits) else type(logits).__name__) != expected:
+        raise InputError(
+            f"network_def must take (1, 3, {size}, {size}) RGB to logits of shape {expected} in evaluation, got "
+            f"{found}. Give it one output channel."
+        )
 
 
 def starting_network(
-    network: nn.Module, base: Model | None, pretrained: Any, resuming: bool, device: str | torch.device
+    network: nn.Module, base: Model | None, pretrained: Any, needed: bool, device: str | torch.device
 ) -> nn.Module:
-    """Fill ``network`` with its first weights, unless a checkpoint is about to, and move it to ``device``."""
+    """Move ``network`` to ``device``, if ``needed`` with the weights of ``base`` or of a ``pretrained`` backbone."""
     source, backbone = flag_or_path(pretrained), getattr(network, "backbone", None)
-    if base is not None:
-        network.load_state_dict(load_network(base).state_dict())
-    elif source and isinstance(backbone, Backbone) and not resuming:
+    if needed and base is not None:
+        load_weights(network, base, new_parts=("presence.",))
+    elif needed and source and isinstance(backbone, Backbone):
         backbone.load_pretrained(None if source is True else source)
     return place(network, device)

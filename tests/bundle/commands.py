@@ -16,5 +16,5 @@ def bundle_command(verb, configs, *words, processes=1, **options):
 
 def run(command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
-    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.returncode == 0, done.stderr[-12000:]
     return done.stdout

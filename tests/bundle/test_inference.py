@@ -7,13 +7,18 @@ import onnxruntime
 import pytest
 import torch
 
+from paan_monai import Segmenter
+from paan_monai.cli.main import main
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError
+from paan_monai.imaging.masks import read_mask
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.locations import bundle_root
 from paan_monai.networks.weights import load_network
+from paan_monai.reports.results import read_scores
 from paan_monai.segmentation.settings import find_model
-from paan_monai.workflow.launch import run_configs
+from paan_monai.workflow.inferers import SegmenterInferer
+from paan_monai.workflow.launch import evaluate, run_configs
 from tests.bundle.commands import bundle_command, run
 
 CONFIGS = bundle_root() / "configs"
@@ -31,17 +36,55 @@ def test_masks_have_the_frames_size_and_may_be_empty(tiny_model, tmp_path):
         assert ((mask > 0) != truth).sum() <= max(0.6 * truth.sum(), 0.01 * truth.size)
 
 
-def test_a_bad_file_is_named_and_leaves_no_stale_mask(tiny_model, tmp_path):
+def test_a_run_names_bad_files_and_adds_to_its_folder(tiny_model, tmp_path):
     options = {"dataset_dir": tmp_path / "in", "output_dir": tmp_path / "out", "model": tiny_model}
-    for name in "ab":
-        write_picture(tmp_path / "in" / f"{name}.png", draw_frame(1)[0])
-    run_configs(["inference"], **options)
+    write_picture(tmp_path / "in" / "b.png", draw_frame(1)[0])
     (tmp_path / "in" / "a.png").write_bytes(b"")
-    with pytest.raises(InputError, match=r"a\.png: is not the file"):
+    with pytest.raises(InputError, match=r"a\.png"):
         run_configs(["inference"], **options)
-    with pytest.raises(InputError, match=r"a\.png: the file is empty"):
-        run_configs(["inference"], overwrite=True, **options)
-    assert [path.name for path in (tmp_path / "out" / "masks").iterdir()] == ["b.png"]
+    (first,) = (tmp_path / "out" / "masks").iterdir()
+    written = first.stat().st_mtime_ns
+    write_picture(tmp_path / "in" / "a.png", draw_frame(2)[0])
+    for _ in range(2):
+        run_configs(["inference"], **options)
+    assert (tmp_path / "out" / "masks" / "a.png").exists() and first.stat().st_mtime_ns == written
+
+    write_picture(tmp_path / "in" / "b.png", draw_frame(3)[0])
+    for change in ({}, {"min_confidence": 1}, {"inferer": {"_target_": "SimpleInferer"}}):
+        with pytest.raises(InputError, match="--overwrite"):
+            run_configs(["inference"], **options | change)
+    run_configs(["inference"], **options, overwrite=True)
+    assert np.array_equal(read_mask(first), Segmenter(tiny_model)(draw_frame(3)[0]).mask)
+
+
+def test_the_bundle_and_the_command_give_one_mask_and_one_score(tiny_model, synthetic_data, tmp_path):
+    run_configs(["inference"], dataset_dir=synthetic_data / "images", output_dir=tmp_path / "bundle", model=tiny_model)
+    assert (
+        main(["predict", str(synthetic_data / "images"), "-o", str(tmp_path / "paan"), "--model", str(tiny_model)]) == 0
+    )
+    bundle, command = (
+        {path.name: path.read_bytes() for path in (tmp_path / name / "masks").iterdir()} for name in ("bundle", "paan")
+    )
+    assert len(bundle) == 48 and bundle == command
+    evaluate(synthetic_data, tmp_path / "scores", model=tiny_model)
+    assert main(["score", str(tmp_path / "paan"), str(synthetic_data), "--json", str(tmp_path / "score.json")]) == 0
+    evaluated, scored = (
+        read_scores(tmp_path / name).summaries[synthetic_data.name] for name in ("scores", "score.json")
+    )
+    assert evaluated["fixed"].dice == scored["fixed"].dice
+
+
+def test_other_weights_in_the_network_are_not_answered_by_the_compiled_model(tiny_model):
+    model, image = find_model(tiny_model), torch.rand(1, 3, 64, 64)
+    network = load_network(model)
+    network.load_state_dict({name: tensor // 2 for name, tensor in network.state_dict().items()})
+    assert torch.equal(SegmenterInferer(model)(image, network), network(image))
+
+
+def test_a_missing_folder_is_an_error():
+    for configs in (["inference"], ["inference", "evaluate"], ["train"]):
+        with pytest.raises(InputError, match="--dataset_dir is missing"):
+            run_configs(configs)
 
 
 def test_true_masks_are_never_overwritten(synthetic_data, tiny_model, tmp_path):
@@ -78,11 +121,12 @@ def test_monais_tools_verify_load_and_export_the_shipped_model(tmp_path):
         torch.testing.assert_close(output, expected, atol=1e-2, rtol=0)
 
 
-def test_the_configs_have_monais_standard_ids(synthetic_data, tiny_recipe, tmp_path):
-    for config, kind, options in (("train", "train", tiny_recipe), ("inference", "infer", {})):
-        places = {"dataset_dir": str(synthetic_data), "output_dir": str(tmp_path)}
-        workflow = monai.bundle.ConfigWorkflow(
-            str(CONFIGS / f"{config}.json"), logging_file=False, workflow_type=kind, **places, **options
-        )
-        workflow.initialize()
-        assert workflow.check_properties() == []
+@pytest.mark.parametrize(
+    ("configs", "kind"), [(["train"], "train"), (["inference"], "infer"), (["inference", "evaluate"], "infer")]
+)
+def test_the_default_configs_have_monais_standard_ids(configs, kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("paan_monai.networks.backbone.Backbone.load_pretrained", None)
+    files = [str(CONFIGS / f"{name}.json") for name in configs]
+    workflow = monai.bundle.create_workflow(config_file=files, logging_file=False, workflow_type=kind)
+    assert workflow.check_properties() == [] and not list(tmp_path.iterdir())

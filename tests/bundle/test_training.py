@@ -13,8 +13,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from paan_monai.cli.main import main
-from paan_monai.data.synthetic import write_synthetic
+from paan_monai.data.synthetic import draw_frame, write_synthetic
 from paan_monai.errors import InputError, PaanError
+from paan_monai.imaging.pictures import write_picture
 from paan_monai.networks.weights import load_network
 from paan_monai.reports.results import read_scores
 from paan_monai.segmentation.settings import find_model
@@ -92,17 +93,6 @@ def test_an_earlier_run_is_kept_unless_it_is_continued(synthetic_data, tiny_reci
     assert find_model(folder).settings == find_model(tiny_model).settings
 
 
-def test_a_run_of_release_0_1_is_continued(synthetic_data, tiny_recipe, tiny_model, tmp_path):
-    folder = shutil.copytree(tiny_model, tmp_path / "run")
-    saved = checkpoint(folder)
-    del saved["config"]["boundary_weight"], saved["config"]["small_polyp_repeats"]
-    torch.save(saved, folder / "checkpoint" / "last.pt")
-    with pytest.raises(InputError, match="boundary_weight was 0 and is now 5"):
-        train(synthetic_data, folder, epochs=21, resume=True, boundary_weight=5, **tiny_recipe)
-    train(synthetic_data, folder, epochs=21, resume=True, **tiny_recipe)
-    assert checkpoint(folder)["epoch"] == 21
-
-
 def test_a_full_disk_and_a_lost_loss_leave_the_checkpoint(
     synthetic_data, tiny_recipe, tiny_model, tmp_path, monkeypatch
 ):
@@ -147,6 +137,30 @@ def test_fine_tuning_follows_the_recipe_of_the_models_backbone(tmp_path, options
     assert config["backbone"].startswith("mobilenetv3") and config["input_size"] == 256
 
 
+def test_the_bundle_picks_that_recipe_itself(tmp_path):
+    options = {"dataset_dir": write_synthetic(tmp_path / "data", 2), "output_dir": tmp_path / "run", "epochs": 1}
+    run(bundle_command("run", ["train", "finetune"], "training", finetune=find_model("fast").weights, **options))
+    config = json.loads((tmp_path / "run" / "config.json").read_text())
+    assert (config["backbone_rate"], config["drop_path"], config["batch_size"]) == (0.5, 0.1, 8)
+
+
+def test_validation_scores_the_masks_that_evaluation_scores(tiny_model, tiny_recipe, tmp_path):
+    held = write_synthetic(tmp_path / "held", 8, seed=2000, shape=(150, 210))
+    for seed in range(20):
+        write_picture(tmp_path / "free" / "polyp-free" / f"{seed}.png", draw_frame(seed, polyp=False)[0])
+    options = {**tiny_recipe, "val_dir": [held, tmp_path / "free"], "val_fraction": 0, "polyp_free_val_fraction": 0}
+    data = write_synthetic(tmp_path / "data", 32)
+    train(data, tmp_path / "run", finetune=tiny_model, presence=True, epochs=6, val_interval=6, **options)
+    settings, figures = (
+        find_model(tmp_path / "run").settings,
+        json.loads((tmp_path / "run/validation.json").read_text()),
+    )
+    assert settings.channels == ("outline", "presence") and settings.calibration != [1, 0]
+    evaluate(held, tmp_path / "scores", model=tmp_path / "run", precision="float32")
+    dice = read_scores(tmp_path / "scores").summaries["held"]["fixed"].dice
+    assert dice > 0.7 and figures["val_dice"] == pytest.approx(dice, abs=0.002)  # the saved kernels are float16
+
+
 @pytest.mark.parametrize(("count", "batch_size"), [(1, 8), (3, 32), (9, 8)])
 def test_tiny_sets_and_a_last_batch_of_one_train(tmp_path, tiny_recipe, count, batch_size):
     options = {**tiny_recipe, "batch_size": batch_size, "val_fraction": 0.1 if count == 3 else 0}
@@ -166,6 +180,15 @@ def test_tiny_sets_and_a_last_batch_of_one_train(tmp_path, tiny_recipe, count, b
         ({"small_polyp_repeats": 0.5}, "small_polyp_repeats must be"),
         ({"esa": "maybe"}, "esa must be"),
         ({"schedule": "step"}, "schedule must be"),
+        ({"select_by": "luck"}, "select_by must be"),
+        ({"augmentation": "weak"}, "augmentation must be"),
+        ({"patience": -1}, "patience must be"),
+        ({"train#handlers": []}, r"\+train#handlers"),
+        ({"network_def": {"_target_": "SegResNet", "spatial_dims": 2, "in_channels": 3}}, "one output channel"),
+        (
+            {"network_def": {"_target_": "torch.nn.Conv2d", "in_channels": 3, "out_channels": 1, "kernel_size": 1}},
+            "PAAN_TRUST",
+        ),
         ({"pretrained": "$missing.pth"}, "--pretrained false"),
     ],
 )

@@ -35,8 +35,10 @@ def as_batch(frames):
 def model(request, tmp_path_factory):
     """Random weights, with batch statistics that fit the frames, so that each frame has logits of its own."""
     torch.manual_seed(0)
-    settings = ModelSettings(network={"backbone": request.param, "width": 32}, input_size=SIZE)
-    network = build_network(input_size=SIZE, **settings.network).train()
+    settings = ModelSettings(
+        network={"backbone": request.param, "width": 32, "presence": "mobilenet" in request.param}, input_size=SIZE
+    )
+    network = build_network(settings.network, SIZE).train()
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
@@ -62,7 +64,7 @@ def test_the_resize_is_the_cpus_up_to_its_rounding(device, shape):
 @pytest.mark.parametrize("precision", ["auto", "float32"])
 def test_each_frame_gets_the_logits_of_plain_pytorch(model, device, precision):
     with torch.no_grad():
-        expected = load_network(model)(as_batch(FRAMES))[:, 0].numpy()
+        expected = load_network(model)(as_batch(FRAMES)).numpy()
     backend = GpuBackend(model, device, precision)
     assert backend.precision == {"auto": "float16"}.get(precision, precision)
     found = np.stack([backend.logits(frame, whole(frame), many=False) for frame in FRAMES])

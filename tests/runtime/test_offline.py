@@ -1,12 +1,16 @@
 """Nothing here can send anything: a spy stands in for each telemetry package, and sockets are refused."""
 
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
 import matplotlib
 import pytest
+
+from tests.bundle.commands import bundle_command
 
 NO_SOCKETS = """
 import os, sys
@@ -82,3 +86,12 @@ assert "openvino_telemetry" not in sys.modules and "onnxruntime" not in sys.modu
 def test_onnx_runtime_is_switched_off_before_it_loads(watched):
     program = "from paan_monai.runtime.offline import import_offline; assert import_offline('onnxruntime').SILENT"
     assert watched.run(program) == []
+
+
+def test_tracking_a_run_with_mlflow_reports_nothing(watched, synthetic_data, tiny_recipe, tmp_path):
+    options = {**tiny_recipe, "epochs": 1, "dataset_dir": synthetic_data, "output_dir": tmp_path / "run"}
+    command = bundle_command("run", ["train"], "training", tracking="mlflow", **options)
+    assert watched.run("import runpy; runpy.run_module('monai.bundle', run_name='__main__')", *command[3:]) == []
+    with closing(sqlite3.connect(tmp_path / "run" / "mlruns.db")) as tracked:
+        assert {"train_loss", "val_score"} <= {key for (key,) in tracked.execute("select key from metrics")}
+    assert "MLFlowHandler" in (tmp_path / "run" / "config.json").read_text()

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, spatial, special, stats
 
-from paan_monai.errors import PaanError
-from paan_monai.segmentation.confidence import score_regions
+from paan_monai.errors import InputError, PaanError
 from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.result import restore
 from paan_monai.segmentation.settings import ModelSettings
@@ -53,7 +52,7 @@ def test_polyps_are_the_regions_of_the_mask(seed, smoothness, box):
 def test_unsure_regions_leave_the_mask_and_stay_in_the_probabilities():
     logits = np.full((48, 48), -9, np.float32)
     logits[4:16, 4:16], logits[26:44, 26:44] = 6, 0.8
-    _, (_, sure, unsure) = score_regions(special.expit(logits), 0.5)
+    sure, unsure = special.expit([6, 0.8])
     both = restore(logits, BOX, SHAPE, SETTINGS)
     assert [polyp.confidence for polyp in both.polyps] == pytest.approx([sure, unsure])
 
@@ -79,3 +78,17 @@ def test_extreme_logits_are_certain_and_nan_is_refused():
     assert restore(np.full((48, 48), 1e9, np.float32), BOX, SHAPE, SETTINGS).polyps[0].box == BOX
     with pytest.raises(PaanError, match="not a number"):
         restore(np.where(blobs(0) > 0, np.nan, 0), BOX, SHAPE, SETTINGS)
+
+
+def test_with_a_presence_map_a_regions_confidence_is_its_calibrated_peak_there():
+    logits = np.full((2, 48, 48), -9, np.float32)
+    logits[0, 4:16, 4:16], logits[0, 26:44, 26:44] = 12, 2
+    logits[1, 5, 5], logits[1, 30, 30], logits[1, 20, 20] = -1, 3, 9  # the last lies in no region
+    settings = replace(SETTINGS, network={"presence": True}, calibration=[0.5, 0.25])
+    both = restore(logits, BOX, SHAPE, settings)
+    assert [polyp.confidence for polyp in both.polyps] == pytest.approx(special.expit([1.75, -0.25]))
+    assert np.array_equal(both.mask, restore(logits[0], BOX, SHAPE, SETTINGS).mask)
+    one = restore(logits, BOX, SHAPE, settings.with_floor(0.5))
+    assert one.polyps == both.polyps[:1] and np.array_equal(one.mask, both.regions == 2)
+    with pytest.raises(InputError, match="outline, presence"):
+        restore(logits[0], BOX, SHAPE, settings)

@@ -14,7 +14,7 @@ from paan_monai.study.grid import VARIANTS
 
 
 def tiny(backbone="test_resnet", **settings):
-    return build_network(backbone=backbone, width=16, input_size=64, **settings).eval()
+    return build_network({"backbone": backbone, "width": 16, **settings}, 64).eval()
 
 
 def test_attention_is_counted():

@@ -142,26 +142,28 @@ def test_evaluations_on_other_masks_are_not_compared(tmp_path):
         report_folders(tmp_path / "report", {name: tmp_path / name for name in "ab"})
 
 
-def test_a_rerun_leaves_no_stale_maps_and_a_failed_one_keeps_the_results(tmp_path):
+def test_an_evaluation_replaces_only_its_own_results_and_only_when_told(tmp_path):
     items = frames(tmp_path)
     evaluate(items, tmp_path, save_maps=True)
-    evaluate(items[:1], tmp_path, save_maps=True)
+    (tmp_path / "maps" / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="--overwrite"):
+        evaluate(items[:1], tmp_path, save_maps=True)
+    evaluate(items[:1], tmp_path, save_maps=True, overwrite=True)
     assert len(list((tmp_path / "maps").rglob("*.png"))) == 3
     with pytest.raises(InputError, match=r"1\.png is 50x39"):
-        evaluate([items[0], items[1] | {"truth": items[1]["truth"][1:]}], tmp_path, save_maps=True)
+        evaluate([items[0], items[1] | {"truth": items[1]["truth"][1:]}], tmp_path, save_maps=True, overwrite=True)
     assert read_scores(tmp_path).summaries["Kvasir"]["fixed"].count == 1
-    evaluate(items, tmp_path)
+    evaluate(items, tmp_path, overwrite=True)
     with pytest.raises(InputError, match="Evaluate again"):
         report_folders(tmp_path / "report", {"ours": tmp_path})
+    assert (tmp_path / "maps" / "notes.txt").read_text() == "mine"
 
 
-def test_a_users_own_maps_folder_is_left_alone(tmp_path):
-    (tmp_path / "maps").mkdir()
-    (tmp_path / "maps" / "index.json").write_text("{}")
-    evaluate(frames(), tmp_path)
-    with pytest.raises(InputError, match="not written by an evaluation"):
-        evaluate(frames(), tmp_path, save_maps=True)
-    assert (tmp_path / "maps" / "index.json").read_text() == "{}"
+def test_a_users_own_scores_are_left_alone(tmp_path):
+    (tmp_path / "per_image.csv").write_text("mine")
+    with pytest.raises(InputError, match="lies where a result would go"):
+        evaluate(frames(), tmp_path, overwrite=True)
+    assert (tmp_path / "per_image.csv").read_text() == "mine"
 
 
 def test_scores_of_another_version_are_refused(tmp_path):
@@ -196,7 +198,7 @@ def test_two_ranks_give_what_one_process_gives(tmp_path):
             rank.kill()
 
     def files(folder):
-        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*") if path.is_file()}
 
     evaluate(frames(), tmp_path / "one", save_maps=True)
     for name in SHARES:

@@ -1,5 +1,6 @@
 """The MONAI Label app. The server holds one, and each of its background tasks makes another in its own process."""
 
+import json
 import logging
 import time
 from dataclasses import asdict
@@ -32,11 +33,11 @@ logger = logging.getLogger(__name__)
 
 
 class PolypApp(monailabel.interfaces.app.MONAILabelApp):
-    """``conf`` holds ``model``, the model to start from, and ``device``."""
+    """``conf`` holds ``model``, the model to start from, ``device``, and ``min_confidence`` as JSON."""
 
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
         self.frames = Studies(Path(studies))
-        self.served = ServedModel(Path(studies), conf["model"], conf["device"])
+        self.served = ServedModel(Path(studies), conf["model"], conf["device"], json.loads(conf["min_confidence"]))
         self.uncertainty = LeastCertain(self.served)
         description = "Polyp segmentation for colonoscopy. For research, not for clinical use."
         super().__init__(app_dir, studies, conf, "PAAN", description, __version__, LABEL_NAMES)

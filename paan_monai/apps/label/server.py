@@ -16,7 +16,14 @@ from paan_monai.segmentation.settings import SHIPPED_MODELS, find_model
 HOST = "127.0.0.1"
 
 
-def serve(studies: Path, *, model: str | None = None, device: str = "auto", port: int = 8000) -> None:
+def serve(
+    studies: Path,
+    *,
+    model: str | None = None,
+    device: str = "auto",
+    port: int = 8000,
+    min_confidence: float | None = None,
+) -> None:
     """Serve a folder of frames until interrupted. ``model`` defaults to the one last fine-tuned there, or ``accurate``.
 
     It sets this process's environment and working directory, through which Label configures its background tasks.
@@ -42,7 +49,9 @@ def serve(studies: Path, *, model: str | None = None, device: str = "auto", port
         os.environ.update(
             MONAI_LABEL_APP_DIR=scratch,
             MONAI_LABEL_STUDIES=str(studies),
-            MONAI_LABEL_APP_CONF=json.dumps({"model": model, "device": device}),
+            MONAI_LABEL_APP_CONF=json.dumps(
+                {"model": model, "device": device, "min_confidence": json.dumps(min_confidence)}
+            ),
             MONAI_LABEL_SESSION_PATH=str(Path(scratch, "sessions")),
         )
         _run(listener, scratch)

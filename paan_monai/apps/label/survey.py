@@ -87,9 +87,9 @@ class Survey:
         known = _patterns(seen, [image_id for image_id in labelled if image_id in seen])
         chosen, duplicate = (ranked or waiting)[0], bool(ranked)
         for start in range(0, len(ranked), _AT_ONCE):
-            twins = has_near_duplicate(_patterns(seen, ranked[start : start + _AT_ONCE]), known)
-            if not twins.all():
-                chosen, duplicate = ranked[start + int(twins.argmin())], False
+            repeats = has_near_duplicate(_patterns(seen, ranked[start : start + _AT_ONCE]), known)
+            if not repeats.all():
+                chosen, duplicate = ranked[start + int(repeats.argmin())], False
                 break
         progress = {"scored": len(areas), "unlabelled": len(waiting), "unreadable": sorted(self._unreadable)}
         return {"id": chosen, "uncertain_area": areas.get(chosen), "near_duplicate": duplicate, **progress}

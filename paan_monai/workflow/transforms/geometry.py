@@ -1,12 +1,15 @@
 """Views of a frame and its mask: turned, mirrored, zoomed and bent."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
+from monai.config import KeysCollection
 from torch import Tensor
 from torch.nn import functional as F
 
-from paan_monai.workflow.augmentation.chance import coin, factor, uniform
+from paan_monai.workflow.transforms.batch import BatchTransform, coin, factor, uniform
 
 
 def coordinates(size: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -56,15 +59,41 @@ def emptiest_corner(batch: Tensor) -> Tensor:
     return (torch.stack([best % 3, best // 3], dim=1).view(-1, 2, 1, 1) - 1) * 0.45
 
 
-def varied_view(batch: Tensor, size: int, beside_polyp: float) -> Tensor:
-    """Zoom by 0.6 to 1.8, and for the share ``beside_polyp`` look closely at the tissue away from the polyp.
+class RandViewd(BatchTransform):
+    """UACANet's view of every frame, at ``size``: any rotation, a mirror and a zoom of 0.75 to 1.25.
+
+    The frames as they were stay in the batch as ``whole``.
+    """
+
+    def __init__(self, keys: KeysCollection, size: int) -> None:
+        super().__init__(keys)
+        self.size = size
+
+    def __call__(self, data: Mapping[Any, Any]) -> dict[Any, Any]:
+        batch = self.join(data)
+        return self.part(self.change(batch, data), data) | {"whole": batch}
+
+    def change(self, frames: Tensor, data: Mapping[Any, Any]) -> Tensor:
+        return view(frames, self.size, uniform(frames, 0.75, 1.25), torch.zeros_like(frames[:, :2, :1, :1]))
+
+
+class RandVariedViewd(RandViewd):
+    """Also bend, zoom by 0.6 to 1.8, and for the share ``beside_polyp`` look closely at tissue away from the polyp.
 
     Those views are polyp-free frames from the clinics that the polyps come from. As many look just as closely at
     the polyp, so that closeness tells nothing.
     """
-    zoom = torch.where(coin(batch, 0.5), factor(batch, 0.85, 1.2), factor(batch, 0.6, 1.8))
-    centre = uniform(batch, -1, 1, 2) * (0.1 + (1 - 1 / zoom).abs() * 0.6)
-    close = coin(batch, 2 * beside_polyp)
-    target = torch.where(coin(batch, 0.5), emptiest_corner(batch), polyp_centre(batch) + uniform(batch, -0.3, 0.3, 2))
-    zoom = torch.where(close, factor(batch, 1.6, 2.4), zoom) * factor(batch, 0.87, 1.15, 2)
-    return view(batch, size, zoom, torch.where(close, target.clamp(-0.5, 0.5), centre), upright=0.6, bend=0.05)
+
+    def __init__(self, keys: KeysCollection, size: int, beside_polyp: float) -> None:
+        super().__init__(keys, size)
+        self.beside_polyp = beside_polyp
+
+    def change(self, frames: Tensor, data: Mapping[Any, Any]) -> Tensor:
+        zoom = torch.where(coin(frames, 0.5), factor(frames, 0.85, 1.2), factor(frames, 0.6, 1.8))
+        centre = uniform(frames, -1, 1, 2) * (0.1 + (1 - 1 / zoom).abs() * 0.6)
+        close, away = coin(frames, 2 * self.beside_polyp), coin(frames, 0.5)
+        target = torch.where(away, emptiest_corner(frames), polyp_centre(frames) + uniform(frames, -0.3, 0.3, 2))
+        zoom = torch.where(close, factor(frames, 1.6, 2.4), zoom) * factor(frames, 0.87, 1.15, 2)
+        return view(
+            frames, self.size, zoom, torch.where(close, target.clamp(-0.5, 0.5), centre), upright=0.6, bend=0.05
+        )

@@ -1,0 +1,75 @@
+"""What the confidence floor trades, and fitting it and the calibration on validation frames."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from paan_monai.metrics import overlap
+from paan_monai.metrics.regions import MIN_OVERLAP
+from paan_monai.segmentation.result import Result
+from paan_monai.segmentation.settings import ModelSettings, sigmoid
+
+ALARM_COST = 0.25  # Dice that an alarm on every polyp-free frame is worth
+LEAST_POLYP_FREE = 20  # frames that it takes to fit a floor
+SMOOTHING = 9  # neighbouring floors: one logit either way
+FLOORS = [0.0, *sigmoid(np.arange(-6, 12, 0.25)).tolist()]
+
+
+class Candidates(NamedTuple):
+    """A frame's regions before the floor: each one's logit, its pixels, and those on the ``polyp`` pixels."""
+
+    logits: np.ndarray
+    marked: np.ndarray
+    hits: np.ndarray
+    polyp: int
+
+
+def find_candidates(result: Result, truth: np.ndarray) -> Candidates:
+    """``truth`` is (H, W) bool. A region that leaves no pixel at the frame's size is none."""
+    regions, count = result.regions, len(result.region_logits) + 1
+    marked, hits = (np.bincount(regions[part], minlength=count)[1:] for part in (regions > 0, truth))
+    return Candidates(result.region_logits[marked > 0], marked[marked > 0], hits[marked > 0], int(truth.sum()))
+
+
+def judge(frames: Sequence[Candidates], settings: ModelSettings) -> dict[str, float]:
+    """The mean ``dice`` of the frames with polyps, the share of the others with ``alarms``, and their ``score``."""
+    kept = [settings.keeps(frame.logits) for frame in frames]
+    hits, marked, polyp = np.array(
+        [(frame.hits @ own, frame.marked @ own, frame.polyp) for frame, own in zip(frames, kept, strict=True)]
+    ).T
+    figures = {"dice": 0.0}
+    if polyp.any():
+        figures["dice"] = float(overlap.dice(overlap.Counts(hits, marked, polyp, 0))[polyp > 0].mean())
+    if not polyp.all():
+        figures["alarms"] = float((marked[polyp == 0] > 0).mean())
+    return figures | {"score": figures["dice"] - ALARM_COST * figures.get("alarms", 0)}
+
+
+def fit(frames: Sequence[Candidates], settings: ModelSettings) -> ModelSettings:
+    """The settings with a calibrated confidence and the floor that scores best, if there are frames to judge by."""
+    polyp_free = sum(not frame.polyp for frame in frames)
+    if not LEAST_POLYP_FREE <= polyp_free < len(frames):
+        return settings
+    if "presence" in settings.channels:
+        settings = replace(settings, calibration=_platt_scaling(frames))
+    choices = [replace(settings, confidence_floor=floor) for floor in FLOORS]
+    scores = np.pad([judge(frames, choice)["score"] for choice in choices], SMOOTHING // 2, mode="edge")
+    # Single frames make the curve jump. Smoothed, its peak is the middle of a plateau and not the edge of a cliff.
+    return choices[np.convolve(scores, np.ones(SMOOTHING), "valid").round(9).argmax()]
+
+
+def _platt_scaling(frames: Sequence[Candidates]) -> list[float]:
+    """The slope and offset that best predict which regions lie on a polyp, with Platt's softened targets."""
+    from scipy.optimize import minimize
+
+    logits = np.concatenate([frame.logits for frame in frames]).astype(float)
+    right = np.concatenate([frame.hits >= MIN_OVERLAP * frame.marked for frame in frames])
+    targets = np.where(right, (right.sum() + 1) / (right.sum() + 2), 1 / ((~right).sum() + 2))
+
+    def entropy(line: np.ndarray) -> float:
+        calibrated = line[0] * logits + line[1]
+        return (np.logaddexp(0, calibrated) - targets * calibrated).sum()
+
+    return minimize(entropy, [1.0, 0.0], bounds=[(0.05, None), (None, None)]).x.round(4).tolist()
