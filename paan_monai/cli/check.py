@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from paan_monai.cli.arguments import add_overwrite
+from paan_monai.data.check import summarise_data
 from paan_monai.data.layouts import scan_data
-from paan_monai.data.summary import summarise_data
 from paan_monai.errors import shortened
 from paan_monai.files import write_json
 from paan_monai.ledger import Results

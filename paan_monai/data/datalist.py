@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from paan_monai.data.folder_names import Role, role_of, sequences_of
 from paan_monai.data.pairing import unique_names
-from paan_monai.data.samples import Data, Sample
+from paan_monai.data.places import role_of, sequences_of
+from paan_monai.data.samples import Data, Role, Sample
 from paan_monai.errors import InputError
 from paan_monai.files import write_json
 

@@ -9,26 +9,16 @@ from typing import NamedTuple, TypeVar
 import cv2
 import numpy as np
 
-from paan_monai.data.appearance import Appearance, describe
+from paan_monai.data.near_duplicates import FrameFacts, describe
 from paan_monai.data.samples import Sample
 from paan_monai.errors import InputError
 from paan_monai.files import hash_file
 from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.mask_values import NOISE, to_mask
-from paan_monai.imaging.masks import check_same_size
+from paan_monai.imaging.masks import NOISE, check_same_size, to_mask
 from paan_monai.imaging.source import only_frame, open_source
 from paan_monai.threads import in_threads
 
 Value = TypeVar("Value")
-
-
-class FrameFacts(NamedTuple):
-    """A frame's (H, W), a hash of its pixels, its appearance, and the EXIF orientation that was applied."""
-
-    shape: tuple[int, ...]
-    pixels: bytes
-    appearance: Appearance
-    turn: int = 1
 
 
 class MaskFacts(NamedTuple):

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from paan_monai.data.datalist import read_datalist
-from paan_monai.data.folder_names import POLYP_FREE_SET, Role, role_of, sequences_of
 from paan_monai.data.pairing import pair_folders, unique_names
-from paan_monai.data.places import Place, find_places
-from paan_monai.data.samples import Data, Sample
+from paan_monai.data.places import Place, find_places, role_of, sequences_of
+from paan_monai.data.samples import Data, Role, Sample
 from paan_monai.errors import InputError, refuse
 from paan_monai.imaging.discovery import find_files, shared_depth
 
+POLYP_FREE_SET = "polyp-free"
 _LAYOUTS = "Give a folder with images/ and masks/, a tree of TrainDataset/ and TestDataset/<name>/, or a datalist JSON."
 _ADVICE = "Add what is missing or remove what is left over; `paan check` lists all faults."
 

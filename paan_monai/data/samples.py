@@ -6,6 +6,14 @@ from pathlib import Path
 from typing import Any
 
 
+class Role:
+    """What a set of samples is for."""
+
+    TRAINING = "training"
+    VALIDATION = "validation"
+    TEST = "test"
+
+
 @dataclass(frozen=True)
 class Sample:
     """One frame. ``mask`` is None for a polyp-free frame, and frames of one ``group`` stay on one side of a split.

@@ -19,8 +19,8 @@ from pydicom import uid
 from paan_monai import __version__
 from paan_monai.errors import InputError
 from paan_monai.files import atomic_write
+from paan_monai.imaging.clips import AddMask, one_mask_a_frame, write_all
 from paan_monai.imaging.formats import format_of
-from paan_monai.imaging.mask_stream import AddMask, one_mask_a_frame, write_all
 from paan_monai.imaging.readers.dicom import open_source, private_tags, read_header
 from paan_monai.imaging.source import Source
 

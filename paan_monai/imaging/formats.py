@@ -1,4 +1,4 @@
-"""What a file is, by its first bytes rather than its name, and how a decoder's failure is reported."""
+"""What a file is, by its first bytes rather than its name, how large it may be, and how a failure is reported."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from pathlib import Path
 from PIL.Image import DecompressionBombError
 
 from paan_monai.errors import InputError, PaanError
-from paan_monai.imaging.limits import too_large
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 DICOM_SUFFIXES = (".dcm", ".dicom")
@@ -34,6 +33,10 @@ _SIGNATURES = {
     rb"|FLV\x01|OggS|\x06\x0e\x2b\x34|\x1f\x07\x00|\x00{2,}\x01[^\x00]|G.{187}G.{187}G|....G.{191}G.{191}G",
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
+
+# Readers check a file's header against these before they decode it.
+MAX_PIXELS = 36_000_000  # 8K video has 33.2 million
+MAX_FRAMES = 1_000_000  # 4.6 hours at 60 frames a second
 
 
 def format_of(path: Path) -> str:
@@ -79,3 +82,18 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
 def damaged(path: Path, kind: str, cause: object) -> InputError:
     """The error for a file of a known format that cannot be decoded in full."""
     return InputError(f"{path}: the {kind} file is truncated or damaged ({cause}). Copy or export it again.")
+
+
+def check_size(source: object, height: int, width: int, frames: int = 1) -> None:
+    """Refuse an empty or oversized frame or clip, naming ``source``."""
+    if min(height, width, frames) < 1:
+        raise InputError(f"{source}: holds no pixels ({frames} frames of {width}x{height}).")
+    if height * width > MAX_PIXELS:
+        raise too_large(source, f"{width}x{height}")
+    if frames > MAX_FRAMES:
+        raise InputError(f"{source}: is over the limit of {MAX_FRAMES:,} frames. Cut it into shorter clips.")
+
+
+def too_large(source: object, size: str = "its size") -> InputError:
+    """The error for a frame of more than ``MAX_PIXELS``."""
+    return InputError(f"{source}: {size} is over the limit of {MAX_PIXELS:,} pixels a frame. Reduce it first.")

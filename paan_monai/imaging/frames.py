@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from paan_monai.errors import InputError
-from paan_monai.imaging.limits import check_size
+from paan_monai.imaging.formats import check_size
 from paan_monai.imaging.source import only_frame, open_endoscopy, open_source
 
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paan_monai.errors import InputError
-from paan_monai.imaging.formats import format_of
-from paan_monai.imaging.limits import check_size
+from paan_monai.imaging.formats import check_size, format_of
 
 DEFAULT_RATE = Fraction(25)  # for files that record no timing
 _READERS = {"DICOM": "dicom", "NIfTI": "volume", "NRRD": "volume", "video": "video"}

@@ -9,8 +9,8 @@ import numpy as np
 
 from paan_monai.errors import InputError
 from paan_monai.files import atomic_write
+from paan_monai.imaging.clips import AddMask, one_mask_a_frame, write_all
 from paan_monai.imaging.formats import format_of
-from paan_monai.imaging.mask_stream import AddMask, one_mask_a_frame, write_all
 from paan_monai.imaging.readers.volume import Layout, open_source, read_layout
 
 _NIFTI_GEOMETRY = (

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paan_monai.metrics import overlap
+from paan_monai.metrics import formulas
 from paan_monai.metrics.regions import MIN_OVERLAP
 from paan_monai.segmentation.result import Result
 from paan_monai.segmentation.settings import ModelSettings, sigmoid
@@ -41,7 +41,7 @@ def judge(frames: Sequence[Candidates], settings: ModelSettings) -> dict[str, fl
     ).T
     figures = {"dice": 0.0}
     if polyp.any():
-        figures["dice"] = float(overlap.dice(overlap.Counts(hits, marked, polyp, 0))[polyp > 0].mean())
+        figures["dice"] = float(formulas.dice(formulas.Counts(hits, marked, polyp, 0))[polyp > 0].mean())
     if not polyp.all():
         figures["alarms"] = float((marked[polyp == 0] > 0).mean())
     return figures | {"score": figures["dice"] - ALARM_COST * figures.get("alarms", 0)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from paan_monai.metrics.distances import distances_to, squared
+from paan_monai.metrics.formulas import distances_to, squared
 from paan_monai.metrics.scores import as_binary
 
 MIN_OVERLAP = 0.25

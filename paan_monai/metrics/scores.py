@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from paan_monai.errors import InputError
-from paan_monai.metrics import overlap
+from paan_monai.metrics import formulas
 from paan_monai.metrics.protocols import read_under
-from paan_monai.metrics.structure import mae, quadrant_histograms, s_measure
-from paan_monai.metrics.weighted_f import weighted_f
 
 METRICS = {
     "dice": "Dice",
@@ -109,26 +107,26 @@ def score_image(
     """
     truth = as_binary(truth, prediction.shape, "truth")
     reading = read_under(prediction, protocol)
-    histograms = quadrant_histograms(reading.codes, truth)
+    histograms = formulas.quadrant_histograms(reading.codes, truth)
     histogram = histograms.sum(axis=0)
-    swept = overlap.sweep(histogram, reading.values)
+    swept = formulas.sweep(histogram, reading.values)
     hits, marked = histogram[1] @ (reading.values >= 0.5), histogram.sum(axis=0) @ (reading.values >= 0.5)
     if protocol == "fixed" and mask is not None:
         mask = as_binary(mask, prediction.shape, "mask")
         hits, marked = np.count_nonzero(mask & truth), np.count_nonzero(mask)
     counts = swept._replace(hits=np.array([hits]), marked=np.array([marked])) if protocol == "fixed" else swept
-    e_curve = overlap.e_measure(counts)
+    e_curve = formulas.e_measure(counts)
     return ImageScores(
         protocol=protocol,
-        dice=float(overlap.dice(counts).mean()),
-        iou=float(overlap.iou(counts).mean()),
-        mae=mae(histogram, reading.values),
-        weighted_f=weighted_f(reading, truth, histogram[0]),
-        s_measure=s_measure(histograms, reading.values),
+        dice=float(formulas.dice(counts).mean()),
+        iou=float(formulas.iou(counts).mean()),
+        mae=formulas.mae(histogram, reading.values),
+        weighted_f=formulas.weighted_f(reading, truth, histogram[0]),
+        s_measure=formulas.s_measure(histograms, reading.values),
         e_mean=float(e_curve.mean()),
         polyp_share=float(swept.polyp / swept.total),
         marked_share=float(marked / swept.total),
-        dice_curve=overlap.dice(swept).astype(np.float32),
+        dice_curve=formulas.dice(swept).astype(np.float32),
         e_curve=e_curve,
     )
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from paan_monai.errors import InputError
+from paan_monai.imaging.clips import AddMask
 from paan_monai.imaging.formats import format_of
-from paan_monai.imaging.mask_stream import AddMask
 from paan_monai.imaging.masks import write_map, write_mask
 from paan_monai.imaging.pictures import draw_outline
 from paan_monai.predict.output_folder import Drafts

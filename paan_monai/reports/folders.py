@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paan_monai.data.check import shapeless_masks
-from paan_monai.data.folder_names import IMAGES, MASKS, TEST
 from paan_monai.data.layouts import find_test_sets
 from paan_monai.data.pairing import MASK_MARK, by_name, named_files, pair_folders
-from paan_monai.data.places import find_places, list_folder
+from paan_monai.data.places import IMAGES, MASKS, TEST, find_places, list_folder
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import fingerprint
 from paan_monai.errors import InputError, refuse

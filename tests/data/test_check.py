@@ -6,11 +6,16 @@ import pytest
 from PIL import Image
 
 from paan_monai.cli.main import main
-from paan_monai.data.appearance import describe
 from paan_monai.data.check import PAIRS_PER_FRAME, check, quick_check
-from paan_monai.data.inspection import FrameFacts
 from paan_monai.data.layouts import find_data, find_test_sets
-from paan_monai.data.near_duplicates import NEAR, NEAR_WHEN_TURNED, find_near_duplicates, has_near_duplicate
+from paan_monai.data.near_duplicates import (
+    NEAR,
+    NEAR_WHEN_TURNED,
+    FrameFacts,
+    describe,
+    find_near_duplicates,
+    has_near_duplicate,
+)
 from paan_monai.data.samples import Data
 from paan_monai.data.splits import fingerprint, split
 from paan_monai.data.synthetic import draw_frame, write_synthetic

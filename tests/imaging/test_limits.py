@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from paan_monai.errors import InputError
-from paan_monai.imaging import limits
+from paan_monai.imaging import formats
 from paan_monai.imaging.clips import open_clip
 from paan_monai.imaging.frames import as_frame
 from tests.imaging.makers import encoded, make_dicom, make_video, picture, pictures
@@ -76,12 +76,12 @@ def test_clips_larger_than_memory_are_streamed(tmp_path):
 
 
 def test_a_video_without_a_frame_count_stops_at_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_FRAMES", 5)
+    monkeypatch.setattr(formats, "MAX_FRAMES", 5)
     with pytest.raises(InputError, match="limit of 5 frames"):
         list(open_clip(make_video(tmp_path / "a.ts", pictures(8))))
 
 
 def test_the_limit_lies_above_8k():
-    limits.check_size("frame", 4320, 7680)
+    formats.check_size("frame", 4320, 7680)
     with pytest.raises(InputError, match="over the limit"):
         as_frame(np.broadcast_to(np.uint8(0), (7000, 7000, 3)))

@@ -7,8 +7,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from paan_monai.errors import InputError
-from paan_monai.imaging.mask_values import to_mask
-from paan_monai.imaging.masks import read_map, read_mask, write_map, write_mask
+from paan_monai.imaging.masks import read_map, read_mask, to_mask, write_map, write_mask
 from tests.imaging.makers import blob, picture
 
 MASK = blob() | blob(centre=(100, 70), axes=(14, 12))

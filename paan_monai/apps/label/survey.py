@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paan_monai.data.appearance import SIDE, describe
-from paan_monai.data.near_duplicates import has_near_duplicate
+from paan_monai.data.near_duplicates import SIDE, describe, has_near_duplicate
 from paan_monai.errors import PaanError
 from paan_monai.files import atomic_write
 from paan_monai.imaging.frames import read_frame

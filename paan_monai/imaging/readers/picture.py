@@ -12,8 +12,7 @@ import numpy as np
 from PIL import Image
 
 from paan_monai.errors import InputError
-from paan_monai.imaging.formats import damaged, decoding
-from paan_monai.imaging.limits import check_size
+from paan_monai.imaging.formats import check_size, damaged, decoding
 from paan_monai.imaging.source import DEFAULT_RATE, Source, Stored, timed
 
 _PLUGINS = {"PNG": "Png", "JPEG": "Jpeg", "WEBP": "WebP", "BMP": "Bmp", "GIF": "Gif", "TIFF": "Tiff"}

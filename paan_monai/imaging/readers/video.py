@@ -1,5 +1,6 @@
 """Video containers, decoded by FFmpeg through PyAV."""
 
+import io
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -16,9 +17,7 @@ from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 from paan_monai.errors import InputError
-from paan_monai.imaging.formats import damaged, decoding
-from paan_monai.imaging.limits import MAX_PIXELS, check_size
-from paan_monai.imaging.readers.containers import is_cut_short
+from paan_monai.imaging.formats import MAX_PIXELS, check_size, damaged, decoding
 from paan_monai.imaging.readers.picture import upright
 from paan_monai.imaging.source import DEFAULT_RATE, Source, Stored
 
@@ -35,6 +34,8 @@ _TURNS = {
     (0, -1, -1, 0): 7,
     (0, -1, 1, 0): 8,
 }
+_ASF = b"\x30\x26\xb2\x75"
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
 class _Decoded(NamedTuple):
@@ -86,7 +87,7 @@ def _video_stream(path: Path, opener: Callable[[], IO[bytes]]) -> Iterator[tuple
     """The main video stream, and whether the file is shorter than its container says."""
     limit = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 50)}  # FFmpeg counts its padding too
     with decoding(path, "video"), closing(opener()) as file:
-        cut_short = is_cut_short(file)
+        cut_short = _is_cut_short(file)
         try:
             container = av.open(file, "r", options={"format_whitelist": _FORMATS, **limit})
         except av.FFmpegError:
@@ -225,3 +226,61 @@ def _progressive(frames: Iterable[_Decoded]) -> Iterator[_Decoded]:
             if previous:
                 yield previous._replace(frame=graph.vpull())
             previous = item
+
+
+def _is_cut_short(file: IO[bytes]) -> bool:
+    """Whether a file is shorter than its container declares, if it does. FFmpeg takes such an end for the real one."""
+    size = file.seek(0, io.SEEK_END)
+    start = _read(file, 0, 1024)
+    if start.startswith(b"RIFF"):
+        short = _avi_end(file, size) > size
+    elif start.startswith(b"\x1a\x45\xdf\xa3"):
+        short = _matroska_end(start) > size
+    elif start.startswith(_ASF):
+        at = start.find(_ASF_FILE_PROPERTIES)
+        short = at > 0 and int.from_bytes(start[at + 40 : at + 48], "little") > size
+    elif start.startswith(b"\x06\x0e\x2b\x34"):  # MXF: after its key and length, the header locates the footer
+        at = 41 + max(start[16] - 0x80, 0)
+        short = int.from_bytes(start[at : at + 8]) > size
+    elif start[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip"):
+        short = _mp4_end(file, size) > size
+    elif start[:377:188] == b"GGG":
+        short = size % 188 > 1  # DICOM pads to an even length
+    else:
+        short = start[4:389:192] == b"GGG" and size % 192 > 0
+    file.seek(0)
+    return short
+
+
+def _read(file: IO[bytes], offset: int, count: int) -> bytes:
+    file.seek(offset)
+    return file.read(count)
+
+
+def _avi_end(file: IO[bytes], size: int) -> int:
+    end = 0
+    while end < size and (head := _read(file, end + end % 2, 8)).startswith(b"RIFF"):
+        end += end % 2 + 8 + int.from_bytes(head[4:], "little")
+    return 0 if end == 8 + 0xFFFFFFFF else end  # written to a pipe
+
+
+def _mp4_end(file: IO[bytes], size: int) -> int:
+    end = 0
+    while end + 8 <= size:
+        head = _read(file, end, 16)
+        length = int.from_bytes(head[:4])
+        length = int.from_bytes(head[8:]) if length == 1 else length
+        if length < 8 or (end + length > size and head[4:8] not in (b"mdat", b"moov", b"moof")):
+            break  # a box that runs to the end, or a recorder's own trailer
+        end += length
+    return end
+
+
+def _matroska_end(start: bytes) -> int:
+    at = start.find(b"\x18\x53\x80\x67") + 4
+    if not 4 <= at < len(start):
+        return 0
+    width = 9 - start[at].bit_length()
+    unknown = (1 << 7 * width) - 1
+    length = int.from_bytes(start[at : at + width]) & unknown
+    return 0 if length == unknown else at + width + length
