@@ -47,6 +47,30 @@ def judge(frames: Sequence[Candidates], settings: ModelSettings) -> dict[str, fl
     return figures | {"score": figures["dice"] - ALARM_COST * figures.get("alarms", 0)}
 
 
+def trade_off(frames: Sequence[Candidates], settings: ModelSettings) -> np.ndarray:
+    """(floors, 3): a floor, the share of polyp-free frames with any mark, and that of the others whose polyp is found.
+
+    The floors rise from 0 to 1, through the one in use and every one above which a share falls.
+    """
+    limits = np.empty(len(frames), np.float32)  # the highest floor at which each frame still counts
+    for index, frame in enumerate(frames):
+        order = np.argsort(-frame.logits)
+        enough = frame.hits[order].cumsum() >= MIN_OVERLAP * frame.polyp
+        limits[index] = settings.confidence(frame.logits)[order][enough].max(initial=-1)
+    floors = np.unique(np.array([0, 1, settings.confidence_floor, *limits[limits > 0]], np.float32))
+    free = np.array([not frame.polyp for frame in frames])
+    shares = [(len(own) - np.searchsorted(np.sort(own), floors)) / len(own) for own in (limits[free], limits[~free])]
+    return np.column_stack([floors, *shares])
+
+
+def calibration_error(frames: Sequence[Candidates], settings: ModelSettings) -> float | None:
+    """The regions' expected calibration error over ten equal bins of confidence, or None if there is no region."""
+    confidences = settings.confidence(np.concatenate([frame.logits for frame in frames]))
+    right = np.concatenate([frame.hits >= MIN_OVERLAP * frame.marked for frame in frames])
+    gaps = np.bincount(np.minimum(confidences * 10, 9).astype(int), confidences - right)
+    return float(np.abs(gaps).sum() / len(right)) if len(right) else None
+
+
 def fit(frames: Sequence[Candidates], settings: ModelSettings) -> ModelSettings:
     """The settings with a calibrated confidence and the floor that scores best, if there are frames to judge by."""
     polyp_free = sum(not frame.polyp for frame in frames)

@@ -14,9 +14,11 @@ from paan_monai.errors import InputError, refuse
 from paan_monai.imaging.discovery import natural_key
 from paan_monai.imaging.frames import read_shape
 from paan_monai.imaging.masks import check_same_size, read_map, read_mask
+from paan_monai.metrics.operating_point import Candidates
 from paan_monai.metrics.regions import RegionScores, match_regions
 from paan_monai.metrics.scores import ImageScores, score_image
 from paan_monai.reports.published import table_order
+from paan_monai.segmentation.settings import ModelSettings
 from paan_monai.threads import in_threads
 
 LARGE_PIXELS = 2_500_000  # more than full HD
@@ -34,6 +36,7 @@ class Case:
         probabilities: the saved prediction.
         mask: the mask that the product gave, if it was saved beside the probabilities.
         rescaled: the probabilities as rescaled before they were rounded to 8 bits, if they were saved.
+        candidates: its regions before the confidence floor, if they were saved.
     """
 
     test_set: str
@@ -43,6 +46,7 @@ class Case:
     probabilities: Path
     mask: Path | None = None
     rescaled: Path | None = None
+    candidates: Candidates | None = None
 
     def read_masks(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (H, W) bool mask and truth that go with this case's uint8 ``probabilities``."""
@@ -69,6 +73,7 @@ class Source:
 
     Attributes:
         fingerprint: that of the data which it is scored on.
+        settings: the model's, if its cases have candidates.
         skipped: masks that have no prediction, as ``test set/name``.
         unmatched: predictions that have no mask.
         failed: a message for each case that could not be scored.
@@ -76,6 +81,7 @@ class Source:
 
     name: str
     fingerprint: str
+    settings: ModelSettings | None = None
     cases: list[Case] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)

@@ -4,26 +4,36 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jinja2
-import numpy as np
 
 from paan_monai import __version__
 from paan_monai.errors import InputError, refuse
 from paan_monai.files import write_text
 from paan_monai.imaging.pictures import MASK_COLOUR, TRUTH_COLOUR
 from paan_monai.ledger import Results
-from paan_monai.metrics.protocols import LEVELS
 from paan_monai.reports import gallery, sections
 from paan_monai.reports.folders import Truth, Truths, name_folders, pair_predictions
 from paan_monai.reports.plots import draw_curves, line_style
 from paan_monai.reports.records import Source, score_source
 from paan_monai.reports.results import FORMAT_VERSION, fingerprints, write_per_image
 from paan_monai.reports.saved_maps import read_evaluation
+from paan_monai.reports.sections import Curves, Sets
 from paan_monai.reports.tables import Table, printable, to_csv, to_latex, to_markdown
 
 PAGE = "report.html"
-_CSV_FILES = ("table1", "differences", "sizes", "polyps", "false_alarms", "thresholds", "frames")
+_CSV_FILES = (
+    "table1",
+    "differences",
+    "sizes",
+    "polyps",
+    "false_alarms",
+    "sensitivity",
+    "floors",
+    "thresholds",
+    "frames",
+)
 FILES = (*(f"{name}.csv" for name in _CSV_FILES), "tables.md", "tables.tex", PAGE)
 
 
@@ -74,15 +84,19 @@ def write_report(report: Results, sources: Sequence[Source], protocols: Sequence
         for source in sources
         if source.failed
     ]
-    curves = sections.threshold_curves(sets)
-    page = _render(sources, sets, tables, curves)
+    thresholds, by_threshold = sections.threshold_curves(sets)
+    points = {"thresholds": thresholds}
+    sensitivity, floors, by_floor = sections.floor_curves(sets, sources)
+    if by_floor:
+        tables["sensitivity"], points["floors"] = sensitivity, floors
+    page = _render(sources, sets, tables, by_threshold, by_floor)
 
     fingerprint = fingerprints(sources)
     signed = [
         replace(table, notes=[*table.notes, f"Data fingerprint: {fingerprint or 'none'}."]) for table in tables.values()
     ]
     with report.writing() as drafts:
-        for name, table in (tables | {"thresholds": _curve_table(curves)}).items():
+        for name, table in (tables | points).items():
             write_text(drafts / f"{name}.csv", to_csv(table, fingerprint=fingerprint, format_version=FORMAT_VERSION))
         write_per_image(drafts / "frames.csv", sources, protocols)
         write_text(drafts / "tables.md", "\n".join(map(to_markdown, signed)))
@@ -92,20 +106,12 @@ def write_report(report: Results, sources: Sequence[Source], protocols: Sequence
     return report.root / PAGE
 
 
-def _curve_table(curves: Mapping[str, Mapping[str, np.ndarray]]) -> Table:
-    table = Table(title="Threshold curve", header=["Test set", "Model", "Protocol", "Threshold", "Dice"], labels=3)
-    for test_set, models in curves.items():
-        for model, curve in models.items():
-            table.rows += [[test_set, model, "fixed", *point] for point in np.column_stack([LEVELS, curve]).tolist()]
-    return table
-
-
 def _render(
-    sources: Sequence[Source],
-    sets: sections.Sets,
-    tables: Mapping[str, Table],
-    curves: Mapping[str, Mapping[str, np.ndarray]],
+    sources: Sequence[Source], sets: Sets, tables: Mapping[str, Table], by_threshold: Curves, by_floor: Curves
 ) -> str:
+    def plots(curves: Curves, **axes: Any) -> dict[str, bytes]:
+        return {name: draw_curves({models.index(m): own[m] for m in own}, **axes) for name, own in curves.items()}
+
     models = [source.name for source in sources]
     pictures = gallery.Gallery(sources)
     worst = {(name, model): pictures.worst_cases(model, own) for name in sets for model, own in sets[name].items()}
@@ -124,10 +130,8 @@ def _render(
         tables=tables,
         published=sections.PUBLISHED,
         legend={model: line_style(index) for index, model in enumerate(models)},
-        plots={
-            test_set: draw_curves({models.index(model): curve for model, curve in own.items()})
-            for test_set, own in curves.items()
-        },
+        by_threshold=plots(by_threshold, xlabel="Threshold", ylabel="Mean Dice", xlim=(0, 1)),
+        by_floor=plots(by_floor, xlabel="False alarms", ylabel="Sensitivity"),
         grid=pictures.grid(sets, models),
         worst={group: found for group, found in worst.items() if found},
         colours={"truth": TRUTH_COLOUR, "prediction": MASK_COLOUR},

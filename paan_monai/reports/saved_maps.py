@@ -3,14 +3,17 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from paan_monai.files import versioned_json, write_json
 from paan_monai.imaging.masks import write_map, write_mask
 from paan_monai.imaging.pictures import write_encoded
+from paan_monai.metrics.operating_point import Candidates
 from paan_monai.metrics.protocols import to_codes
 from paan_monai.reports.records import Case, Source
+from paan_monai.segmentation.settings import ModelSettings
 
 FORMAT_VERSION = 1
 MAPS, INDEX = "maps", "paan-maps.json"
@@ -36,24 +39,32 @@ def save_maps(maps: Path, test_set: str, name: str, probabilities: np.ndarray, m
     write_mask(files["mask"], mask)
 
 
-def write_index(maps: Path, frames: Sequence[dict[str, str]], protocols: Sequence[str], fingerprint: str) -> None:
-    """List the saved frames, each with its ``test_set``, ``name``, ``image`` and ``truth`` (empty if none)."""
-    content = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint, "protocols": protocols, "frames": frames}
-    write_json(maps / INDEX, content)
+def write_index(maps: Path, frames: Sequence[dict[str, Any]], **about: Any) -> None:
+    """List the saved frames, each with its ``test_set``, ``name``, ``image``, ``truth`` (or "") and ``candidates``.
+
+    ``about`` holds the data's ``fingerprint``, the ``protocols`` and the model's ``settings``.
+    """
+    write_json(maps / INDEX, {"format_version": FORMAT_VERSION, **about, "frames": frames})
 
 
 def read_evaluation(name: str, folder: Path) -> tuple[Source, list[str]]:
     """An evaluation folder as a source that is ready to be scored, and the protocols that it was evaluated under."""
     advice = "Evaluate again with --report or save_maps."
     with versioned_json(folder / MAPS / INDEX, FORMAT_VERSION, "the list of saved maps", advice) as index:
+        settings = ModelSettings(**index["settings"]) if "settings" in index else None  # release 0.2.1 kept none
         cases = [
             Case(
                 test_set=frame["test_set"],
                 name=frame["name"],
                 truth=Path(frame["truth"]) if frame["truth"] else None,
                 image=Path(frame["image"]) if frame["image"] else None,
+                candidates=_candidates(**frame["candidates"]) if settings else None,
                 **_files(folder / MAPS, frame["test_set"], frame["name"]),
             )
             for frame in index["frames"]
         ]
-        return Source(name=name, fingerprint=index["fingerprint"], cases=cases), index["protocols"]
+        return Source(name=name, fingerprint=index["fingerprint"], settings=settings, cases=cases), index["protocols"]
+
+
+def _candidates(logits: list[float], marked: list[int], hits: list[int], polyp: int) -> Candidates:
+    return Candidates(np.array(logits, np.float32), np.array(marked), np.array(hits), polyp)

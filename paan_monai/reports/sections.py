@@ -1,21 +1,26 @@
 """The tables of a report, from scored sources."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
 from paan_monai.errors import InputError
+from paan_monai.metrics.operating_point import calibration_error, trade_off
+from paan_monai.metrics.protocols import LEVELS
 from paan_monai.metrics.regions import MIN_OVERLAP
 from paan_monai.metrics.scores import METRICS, metric_columns, summarise
 from paan_monai.reports import published
 from paan_monai.reports.details import SIZES, boundary_distances, describe, dice_by_size
+from paan_monai.reports.plots import Curve
 from paan_monai.reports.records import Record, Source
 from paan_monai.reports.results import NOT_MEASURED, protocol_notes, with_unmeasured
 from paan_monai.reports.statistics import RESAMPLES, bootstrap, rate
 from paan_monai.reports.tables import Cell, Published, Table
 
 Sets = dict[str, dict[str, list[Record]]]  # by test set, then by model
+Curves = dict[str, dict[str, Curve]]  # likewise
+ALARM_RATES = (0.01, 0.02, 0.05)
 PUBLISHED = "published"
 INTERVALS = (
     f"In brackets: 95% bootstrap intervals over {RESAMPLES} resamples of the images. They leave out the variation "
@@ -159,10 +164,44 @@ def false_alarm_table(sets: Sets) -> Table:
     return table
 
 
-def threshold_curves(sets: Sets) -> dict[str, dict[str, np.ndarray]]:
-    """Mean Dice of the polyp frames at each of the 256 thresholds, by test set and model."""
-    curves: dict[str, dict[str, np.ndarray]] = {}
+def threshold_curves(sets: Sets) -> tuple[Table, Curves]:
+    """Mean Dice of the polyp frames at each of the 256 thresholds."""
+    table = Table(title="Threshold curve", header=["Test set", "Model", "Protocol", "Threshold", "Dice"], labels=3)
+    curves: Curves = {}
     for test_set, model, records in with_polyps(sets):
         own = [record.scores["fixed"].dice_curve for record in records if record.scores["fixed"].counted]
-        curves.setdefault(test_set, {})[model] = np.mean(own, axis=0, dtype=float)
-    return curves
+        points = np.column_stack([LEVELS, np.mean(own, axis=0, dtype=float)])
+        table.rows += [[test_set, model, "fixed", *point] for point in points.tolist()]
+        curves.setdefault(test_set, {})[model] = Curve(points[1:])  # At 0, every pixel is marked.
+    return table, curves
+
+
+def floor_curves(sets: Sets, sources: Sequence[Source]) -> tuple[Table, Table, Curves]:
+    """Sensitivity against false alarms as the confidence floor moves: a summary, every point, and the curves."""
+    header = ["Test set", "Model", "Floor", "False alarms", "Sensitivity"]
+    table = Table(title="Confidence floors", header=[*header, "In use"], labels=2)
+    header += [*(f"At {share:.0%} alarms" for share in ALARM_RATES), "Calibration error", "Polyp-free frames"]
+    summary = Table(title="Sensitivity against false alarms", header=header, labels=2, digits={"Floor": 4})
+    summary.notes = [
+        f"Sensitivity is the share of a set's polyp frames with {MIN_OVERLAP:.0%} of the polyp marked, at the "
+        "confidence floor in use and at the best floor within each rate of alarms. False alarms are counted on the "
+        "polyp-free frames of all sets together. A floor chosen from these figures makes them too high.",
+        "The expected calibration error, over 10 equal bins, is that of all regions in both kinds of frame, whatever "
+        f"the floor. A region is right when {MIN_OVERLAP:.0%} of it lies on polyp.",
+    ]
+    curves: Curves = {}
+    for test_set, source in product(sets, sources):
+        saved = [(case.test_set, case.candidates) for case in source.cases if case.candidates]
+        polyps = [frame for name, frame in saved if frame.polyp and name == test_set]
+        free = [frame for _, frame in saved if not frame.polyp]
+        if not (source.settings and polyps and free):
+            continue
+        points, label = trade_off(polyps + free, source.settings), [test_set, source.name]
+        floors, alarms, sensitivity = points.T
+        used = int(np.searchsorted(floors, np.float32(source.settings.confidence_floor)))
+        best = [float(sensitivity[alarms <= share].max(initial=0)) for share in ALARM_RATES]
+        error = calibration_error(polyps + free, source.settings)
+        summary.rows.append([*label, *points[used].tolist(), *best, error, len(free)])
+        table.rows += [[*label, *point, "yes" if row == used else ""] for row, point in enumerate(points.tolist())]
+        curves.setdefault(test_set, {})[source.name] = Curve(points[:, 1:], used)
+    return summary, table, curves

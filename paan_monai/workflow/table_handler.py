@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,17 @@ from paan_monai.errors import InputError
 from paan_monai.files import write_json
 from paan_monai.imaging.masks import check_same_size
 from paan_monai.ledger import Results
+from paan_monai.metrics.operating_point import find_candidates
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.reports import saved_maps
 from paan_monai.reports.records import LARGE_PIXELS, Record, Source, score_frame
 from paan_monai.reports.results import EVALUATION_FILES, PER_IMAGE, SCORES, collect, summary_table, write_per_image
 from paan_monai.reports.tables import to_text
+from paan_monai.segmentation.settings import ModelSettings
 from paan_monai.workflow.hardware import gather, is_first_process, wait_for_processes
 
 WORKERS = 4
-Scored = tuple[Record, dict[str, str]]  # with the frame's entry in the index of saved maps
+Scored = tuple[Record, dict[str, Any], ModelSettings]  # with the frame's entry in the index of saved maps
 
 
 class TableHandler:
@@ -38,7 +41,7 @@ class TableHandler:
         output_dir: where the results go.
         protocol: a protocol's name, or several.
         fingerprint: that of the data, which the results carry.
-        save_maps: also keep each frame's probabilities and mask in ``maps/``, for a report.
+        save_maps: also keep each frame's probabilities, mask and candidates in ``maps/``, for a report.
         model: what the results call the model.
         overwrite: replace an earlier evaluation's results, once the new ones are whole.
     """
@@ -96,8 +99,12 @@ class TableHandler:
         result, truth, test_set, name = (item[key] for key in ("segmentation", "truth", "test_set", "name"))
         mask = np.asarray(item["pred"][0]) > 0.5 if "pred" in item else result.mask
         check_same_size(item["label_path"], truth.shape, item["image_path"], mask.shape)
+        image, label = (item[key] and os.fspath(Path(item[key]).absolute()) for key in ("image_path", "label_path"))
+        entry = {"test_set": test_set, "name": name, "image": image, "truth": label}
         if self.save_maps:
             saved_maps.save_maps(self._results.drafts / saved_maps.MAPS, test_set, name, result.probabilities, mask)
+            candidates = find_candidates(result, truth)._asdict()
+            entry["candidates"] = {key: np.asarray(value).tolist() for key, value in candidates.items()}
         record = score_frame(
             test_set,
             name,
@@ -108,15 +115,14 @@ class TableHandler:
             protocols=self.protocols,
             details=True,
         )
-        image, label = (item[key] and os.fspath(Path(item[key]).absolute()) for key in ("image_path", "label_path"))
-        return record, {"test_set": test_set, "name": name, "image": image, "truth": label}
+        return record, entry, result.settings
 
     def _finish(self) -> None:
         self._drain(0)
         frames: dict[tuple[str, str], Scored] = {}
-        for record, entry in gather(self._scored):
-            _, first = frames.setdefault((record.test_set, record.name), (record, entry))
-            if first != entry:
+        for record, entry, settings in gather(self._scored):
+            _, first, _ = frames.setdefault((record.test_set, record.name), (record, entry, settings))
+            if (first["image"], first["truth"]) != (entry["image"], entry["truth"]):
                 raise InputError(f"{first['image']} and {entry['image']} are both named '{record.name}'. Rename one.")
         if not frames:
             raise InputError("there is no frame to evaluate. Give a data set with test images and masks.")
@@ -130,12 +136,13 @@ class TableHandler:
         raise error
 
     def _write(self, frames: Sequence[Scored]) -> None:
-        source = Source(name=self.model, fingerprint=self.fingerprint, records=[record for record, _ in frames])
-        content = collect([source], self.protocols)
-        drafts, entries = self._results.drafts, [entry for _, entry in frames]
+        records, entries, settings = zip(*frames, strict=True)
+        source = Source(name=self.model, fingerprint=self.fingerprint, records=list(records))
+        content, drafts = collect([source], self.protocols), self._results.drafts
         with self._held:
             if self.save_maps:
-                saved_maps.write_index(drafts / saved_maps.MAPS, entries, self.protocols, self.fingerprint)
+                about = {"fingerprint": self.fingerprint, "protocols": self.protocols, "settings": asdict(settings[0])}
+                saved_maps.write_index(drafts / saved_maps.MAPS, entries, **about)
             write_per_image(drafts / PER_IMAGE, [source], self.protocols)
             write_json(drafts / SCORES, content)
         print(to_text(summary_table(content)), flush=True)

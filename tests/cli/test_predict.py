@@ -48,6 +48,16 @@ def test_options_choose_the_outputs(predict, tmp_path, options, written):
     assert files(tmp_path / "out") == TABLES | written
 
 
+def test_min_confidence_moves_the_floor(predict, tmp_path):
+    polyps = []
+    for floor in (0, 1):
+        assert main([*predict, "--overwrite", "--min-confidence", str(floor)]) == 0
+        content = findings(tmp_path / "out")
+        assert content["model"]["confidence_floor"] == floor
+        polyps.append(content["files"][0]["frames"][0]["polyps"])
+    assert polyps[0] and not polyps[1]
+
+
 def test_a_bad_file_is_named_and_fails_the_command(predict, tmp_path, capsys):
     (tmp_path / "in" / "empty\x1b.png").touch()
     assert main(predict) == 1

@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -19,10 +20,14 @@ from paan_monai.imaging.masks import write_map, write_mask
 from paan_monai.metrics.scores import METRICS, score_image, summarise
 from paan_monai.reports.report import report_folders
 from paan_monai.reports.results import read_scores
+from paan_monai.segmentation.field_of_view import Box
+from paan_monai.segmentation.result import restore
+from paan_monai.segmentation.settings import ModelSettings
 from paan_monai.workflow.metrics import PolypMetric, PolypMetricHandler
 from paan_monai.workflow.table_handler import TableHandler
 
 PROTOCOLS = ["fixed", "pranet"]
+SETTINGS = ModelSettings(network={}, input_size=32, confidence_floor=0.7, calibration=[1.0, -5.0])
 
 
 def frames(folder=None):
@@ -39,7 +44,8 @@ def frames(folder=None):
         label = folder / "truth" / f"{index}.png" if folder and index < 5 else ""
         if label:
             write_mask(label, truth)
-        result = SimpleNamespace(probabilities=probabilities, mask=mask)
+        regions = {"regions": mask.astype(int), "region_logits": np.float32([9]), "settings": SETTINGS}
+        result = SimpleNamespace(probabilities=probabilities, mask=mask, **regions)
         names = {"test_set": test_set, "name": f"seq/{index}", "image_path": "", "label_path": str(label)}
         items.append({"segmentation": result, "truth": truth, **names})
     return items
@@ -132,6 +138,61 @@ def test_saved_maps_give_the_evaluations_scores_again(tmp_path):
         read_scores(tmp_path / "s.json").summaries["Kvasir"]["fixed"]
         == (read_scores(tmp_path / "run").summaries["Kvasir"]["fixed"])
     )
+
+
+def marked_frame(folder, test_set, name, regions):
+    """The polyp fills rows 0 to 15 of columns 0 to 3. A region is (top, bottom, confidence) in those columns."""
+    logits, truth = np.full((32, 32), -20.0), np.zeros((32, 32), bool)
+    truth[:16, :4] = test_set != "free"
+    for top, bottom, confidence in regions:
+        logits[top:bottom, :4] = np.log(confidence / (1 - confidence)) + 5
+    write_mask(label := folder / "truth" / f"{name}.png", truth)
+    names = {"test_set": test_set, "name": name, "image_path": "", "label_path": str(label)}
+    return {"segmentation": restore(logits, Box(0, 0, 32, 32), (32, 32), SETTINGS), "truth": truth, **names}
+
+
+def test_sensitivity_against_false_alarms_as_worked_out_by_hand(tmp_path):
+    polyps = [
+        [(0, 16, 0.95)],
+        [(0, 2, 0.92), (4, 6, 0.65)],  # a quarter is marked only with both
+        [(0, 4, 0.45), (20, 24, 0.98)],  # the surer region is beside the polyp
+        [],
+    ]
+    free = [[(0, 4, 0.85), (8, 12, 0.15)], [(0, 4, 0.55)], *[[]] * 48]
+    items = [marked_frame(tmp_path, "clinic", f"p{number}", own) for number, own in enumerate(polyps)]
+    items += [marked_frame(tmp_path, "free", f"f{number}", own) for number, own in enumerate(free)]
+    evaluate(items, tmp_path / "run", save_maps=True)
+    page = report_folders(tmp_path / "report", {"ours": tmp_path / "run"})
+
+    def rows(name):
+        return list(csv.DictReader(page.with_name(name).read_text().splitlines()))
+
+    curve = [[float(row[key]) for key in ("Floor", "False alarms", "Sensitivity")] for row in rows("floors.csv")]
+    floors, alarms, found = np.transpose(curve)
+    assert floors == pytest.approx([0, 0.45, 0.55, 0.65, 0.7, 0.85, 0.95, 1])
+    assert (alarms * 50).tolist() == [2, 2, 2, 1, 1, 1, 0, 0] and (found * 4).tolist() == [3, 3, 2, 2, 1, 1, 1, 0]
+    assert [row["In use"] for row in rows("floors.csv")] == ["", "", "", "", "yes", "", "", ""]
+    (summary,) = rows("sensitivity.csv")
+    assert (summary["False alarms"], summary["Sensitivity"]) == (rows("false_alarms.csv")[0]["Rate"], "0.25")
+    assert [summary[f"At {percent}% alarms"] for percent in (1, 2, 5)] == ["0.25", "0.5", "0.75"]
+    gaps = [0.95 + 0.92 + 0.98 - 2, 0.85, 1 - 0.65, 0.55, 1 - 0.45, 0.15]  # of the bins that hold a region
+    assert float(summary["Calibration error"]) == pytest.approx(sum(gaps) / 8, abs=1e-6)
+    assert 'alt="clinic: sensitivity against false alarms"' in page.read_text("utf-8")
+
+
+@pytest.mark.parametrize("lacking", ["polyp-free frames", "candidates"])
+def test_a_report_does_without_the_sensitivity_curve(tmp_path, lacking):
+    evaluate(frames(tmp_path)[: 7 if lacking == "candidates" else 5], tmp_path / "run", save_maps=True)
+    if lacking == "candidates":  # as release 0.2.1 saved its maps
+        path = tmp_path / "run" / "maps" / "paan-maps.json"
+        index = json.loads(path.read_bytes())
+        del index["settings"]
+        for frame in index["frames"]:
+            del frame["candidates"]
+        path.write_text(json.dumps(index))
+    page = report_folders(tmp_path / "report", {"ours": tmp_path / "run"})
+    assert "Threshold curve" in page.read_text("utf-8") and "against false alarms" not in page.read_text("utf-8")
+    assert not {"floors.csv", "sensitivity.csv"} & {path.name for path in page.parent.iterdir()}
 
 
 def test_evaluations_on_other_masks_are_not_compared(tmp_path):
