@@ -11,10 +11,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from paan_monai import Segmenter
-from paan_monai.imaging.clips import Frame, open_clip
+from paan_monai.imaging.clips import open_clip
 from paan_monai.imaging.discovery import find_files, natural_key
 from paan_monai.imaging.formats import VIDEO_SUFFIXES
 from paan_monai.imaging.frames import read_frame
+from paan_monai.imaging.source import Frame
 from paan_monai.reports.tables import Table, to_text
 from paan_monai.segmentation.events import Tracker
 from paan_monai.segmentation.steady import with_steady_view

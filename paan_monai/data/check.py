@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paan_monai.data.groups import find_shots
 from paan_monai.data.inspection import Inspected, inspect, mask_facts
 from paan_monai.data.near_duplicates import TURNS, find_near_duplicates
 from paan_monai.data.places import POLYP_FREE
 from paan_monai.data.samples import Data, Role, Sample
-from paan_monai.data.splits import check_fraction, fingerprint, split_data
+from paan_monai.data.splits import check_fractions, find_shots, fingerprint, split_data
 from paan_monai.errors import InputError, refuse
 
 _LEARNT_FROM = (Role.TRAINING, Role.VALIDATION)
@@ -223,8 +222,7 @@ def _polyp_pixels(found: Inspected) -> bytes | None:
 
 def summarise_data(data: Data, fraction: float, polyp_free_fraction: float) -> dict[str, Any]:
     """Run the whole check. ``split`` is None where there is nothing to train on, or a problem would stop training."""
-    check_fraction(fraction)
-    check_fraction(polyp_free_fraction)
+    check_fractions(fraction, polyp_free_fraction)
     findings = check(data)
     return {
         "version": FORMAT_VERSION,

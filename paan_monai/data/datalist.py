@@ -5,8 +5,9 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any
 
 from paan_monai.data.pairing import unique_names
 from paan_monai.data.places import role_of, sequences_of
@@ -16,12 +17,6 @@ from paan_monai.files import write_json
 
 _KEYS = {"image", "label", "group", "name"}
 _FORM = 'The form is {"training": [{"image": "images/1.jpg", "label": "masks/1.png", "group": "case 1"}]}.'
-
-
-class _Entry(NamedTuple):
-    image: Path
-    mask: Path | None
-    group: str | None
 
 
 def read_datalist(path: Path, *, tests_only: bool = False) -> Data:
@@ -41,11 +36,7 @@ def read_datalist(path: Path, *, tests_only: bool = False) -> Data:
     data = Data()
     for key, value in content.items():
         role = role_of(key)
-        if (
-            role is None
-            and isinstance(value, list)
-            and any(isinstance(item, dict) and _KEYS & set(item) for item in value)
-        ):
+        if role is None and any(_KEYS & item.keys() for item in _objects(value)):
             raise InputError(f'{path} lists frames under "{key}". Name the list training, validation or test.')
         if role == Role.TEST:
             for name, items in (value if isinstance(value, dict) else {key: value}).items():
@@ -69,13 +60,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
+def _objects(items: Any) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
 def _add_test_set(path: Path, name: str, items: Any, data: Data) -> None:
     """A challenge's test list has no labels. That does not make its frames polyp-free; ``"label": null`` does."""
-    if (
-        isinstance(items, list)
-        and items
-        and not any(isinstance(item, dict) and "label" in _lower(item) for item in items)
-    ):
+    if isinstance(items, list) and items and not any("label" in _lower(item) for item in _objects(items)):
         data.notes.append(f'{path}: "{name}" has no "label" entries, so it is not used as a test set.')
     elif samples := _samples(path, name, items, data):
         data.tests[name] = samples
@@ -84,7 +75,7 @@ def _add_test_set(path: Path, name: str, items: Any, data: Data) -> None:
 def _samples(path: Path, section: str, items: Any, data: Data) -> list[Sample]:
     if not isinstance(items, list | None):
         raise InputError(f'{path}: "{section}" must be a list. {_FORM}')
-    entries: dict[Path, _Entry] = {}
+    entries: dict[Path, Sample] = {}
     unknown: set[str] = set()
     for number, item in enumerate(items or [], 1):
         try:
@@ -99,28 +90,24 @@ def _samples(path: Path, section: str, items: Any, data: Data) -> list[Sample]:
     return _named(list(entries.values())) if entries else []
 
 
-def _named(entries: list[_Entry]) -> list[Sample]:
+def _named(entries: list[Sample]) -> list[Sample]:
     """Name the frames from their common folder. Where no group is given, a sequence's subfolder is one."""
     folder = Path(os.path.commonpath({entry.image.parent for entry in entries}))
     names = unique_names([entry.image for entry in entries], folder)
     # The one folder that holds every labelled frame is the data set's, whatever its name.
     labelled = {entry.image.parent for entry in entries if entry.mask}
-    return [
-        Sample(
-            image,
-            mask,
-            group or (None if labelled == {image.parent} else sequence and f"{folder.name}/{sequence}"),
-            name,
-        )
-        for (image, mask, group), name, sequence in zip(entries, names, sequences_of(names), strict=True)
-    ]
+    samples = []
+    for entry, name, sequence in zip(entries, names, sequences_of(names), strict=True):
+        subfolder = f"{folder.name}/{sequence}" if sequence and labelled != {entry.image.parent} else None
+        samples.append(replace(entry, group=entry.group or subfolder, name=name))
+    return samples
 
 
 def _lower(item: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in item.items()}
 
 
-def _entry(item: Any, folder: Path) -> _Entry:
+def _entry(item: Any, folder: Path) -> Sample:
     if not isinstance(item, dict) or "image" not in (item := _lower(item)):
         raise InputError(f'has no "image". {_FORM}')
     # A label under another key must not teach the model that its polyp is mucosa.
@@ -129,7 +116,7 @@ def _entry(item: Any, folder: Path) -> _Entry:
             f'has {sorted(item)} but no "label". Give the mask as "label", or null for a polyp-free frame.'
         )
     mask = None if item.get("label") is None else _file(item["label"], folder)
-    return _Entry(_file(item["image"], folder), mask, _group(item.get("group")))
+    return Sample(_file(item["image"], folder), mask, _group(item.get("group")), name="")
 
 
 def _group(value: Any) -> str | None:

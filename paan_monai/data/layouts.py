@@ -121,9 +121,8 @@ def _samples(places: Sequence[Place], data: Data) -> list[Sample]:
             data.problems += [f"{path} is a mask with no frame in {frames}." for path in pairing.lone_masks]
         elif polyp_free:
             files = find_files(frames)
-            found += [
-                (prefix + name, path, None) for name, path in zip(unique_names(files, frames), files, strict=True)
-            ]
+            names = unique_names(files, frames)
+            found += [(prefix + name, path, None) for name, path in zip(names, files, strict=True)]
         else:
             data.problems.append(f"{frames} holds pictures, but no masks were found for them. {_LAYOUTS}")
     groups = sequences_of([name for name, *_ in found])

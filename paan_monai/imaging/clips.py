@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,53 +15,20 @@ from paan_monai.imaging.source import Source, open_endoscopy, open_source
 AddMask = Callable[[np.ndarray], None]
 
 
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """One frame of a clip: its number from 0, its start and duration in seconds, and (H, W, 3) uint8 RGB."""
-
-    index: int
-    time: float
-    duration: float
-    rgb: np.ndarray
-
-
-class Clip:
-    """A file's frames, upright and deinterlaced, decoded as they are asked for.
-
-    A damaged clip gives all its whole frames and then raises InputError.
-
-    Attributes:
-        path: the file.
-        shape: (H, W) of every frame.
-        frame_count: as the header gives it, or None. A video's is an estimate.
-        rate: the nominal frames a second. Each frame has its own time.
-        pixel_aspect: a pixel's width over its height. Frames are not resampled.
-    """
-
-    def __init__(self, path: str | Path) -> None:
-        source = open_endoscopy(path)
-        self.path, self.shape, self.frame_count = source.path, source.shape, source.frame_count
-        self.rate, self.pixel_aspect = source.rate, source.pixel_aspect
-        self._source = source
-
-    def __iter__(self) -> Iterator[Frame]:
-        for index, time, duration, samples in self._source:
-            yield Frame(index, time, duration, as_frame(samples, self.path))
-
-
 def is_clip(path: str | Path) -> bool:
     """Whether the file is a video or has more than one frame, by its header."""
     kind = format_of(Path(path))
     return kind == "video" or (kind not in ("JPEG", "BMP") and open_source(path).is_clip)
 
 
-def open_clip(path: str | Path) -> Clip:
-    """Read a clip's header. A still image is a clip of one frame."""
-    return Clip(path)
+def open_clip(path: str | Path) -> Source:
+    """Read a clip's header. Its frames are upright, deinterlaced (H, W, 3) uint8 RGB; a still is a clip of one."""
+    source = open_endoscopy(path)
+    return replace(source, decode=lambda: (replace(frame, rgb=as_frame(frame.rgb, path)) for frame in source))
 
 
 @contextmanager
-def one_mask_a_frame(source: Source, path: Path, store: Callable[[int, np.ndarray], None]) -> Iterator[AddMask]:
+def one_mask_a_frame(source: Source, path: Path, store: Callable[[int, np.ndarray], object]) -> Iterator[AddMask]:
     """Yield a function that checks each mask and hands it to ``store`` with its frame's number, from 0."""
     if path.exists() and path.samefile(source.path):
         raise InputError(f"{path}: the mask would overwrite its source. Choose another output path.")

@@ -96,8 +96,7 @@ def seg_writer(source: str | Path, path: str | Path, *, model: str = "PAAN") -> 
 
 def _item(**tags: Any) -> pydicom.Dataset:
     item = pydicom.Dataset()
-    for keyword, value in tags.items():
-        setattr(item, keyword, value)
+    item.update(tags)
     return item
 
 

@@ -143,20 +143,15 @@ def output_names(
             elif passed_over is not None:
                 passed_over[unwanted] += 1
     shared = max(shared_depth({root.parts for _, root, _ in found.values()}), 1)
-    choices = {file: _choices(root.parts[shared:], relative) for file, root, relative in found.values()}
+    choices = {}  # four ever longer names for each file
+    for file, root, relative in found.values():
+        folders, short = root.parts[shared:], relative.with_name(stem(relative))
+        choices[file] = iter((short, relative, Path(*folders, short), Path(*folders, relative)))
     names = {file: next(options) for file, options in choices.items()}
     for _ in range(3):
         taken = Counter(map(_folded, names.values()))
         names = {file: next(choices[file]) if taken[_folded(name)] > 1 else name for file, name in names.items()}
     return _numbered(names)
-
-
-def _choices(folders: tuple[str, ...], relative: Path) -> Iterator[Path]:
-    """Four ever longer names for a file."""
-    short = relative.with_name(stem(relative))
-    yield from (short, relative)
-    yield Path(*folders, short)
-    yield Path(*folders, relative)
 
 
 def _numbered(names: dict[Path, Path]) -> dict[Path, Path]:

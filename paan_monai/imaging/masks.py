@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from paan_monai.errors import InputError
-from paan_monai.imaging.pictures import write_encoded
+from paan_monai.imaging.pictures import write_picture
 from paan_monai.imaging.source import only_frame, open_source
 
 NOISE = 31  # compression leaves up to this much on a black background
@@ -22,20 +22,26 @@ def read_mask(path: str | Path) -> np.ndarray:
 def read_map(path: str | Path) -> np.ndarray:
     """Read a saved prediction as (H, W) uint8, where 255 is certain. Labels and coloured masks become 0/255."""
     source = open_source(path)
-    return to_map(only_frame(source), path, lossy=source.lossy)
+    samples = only_frame(source)
+    level, coloured = _brightness(_without_alpha(_bytes(samples, path, labels=False)))
+    fractions = samples.dtype.kind == "f" and samples.max() <= 1
+    labels = not fractions and _looks_like_labels(level)
+    if labels and not coloured and not _between(level, 1, NOISE).any():
+        raise _unclear(path, f"is flat and at most {level.max()}, which may be a label or a low probability")
+    return to_mask(samples, path, lossy=source.lossy).view(np.uint8) * np.uint8(255) if coloured or labels else level
 
 
 def write_mask(path: str | Path, mask: np.ndarray) -> None:
     """Write an (H, W) bool mask as 8-bit grey, 0 and 255."""
-    write_encoded(Path(path), np.asarray(mask, bool).view(np.uint8) * np.uint8(255))
+    write_picture(path, np.asarray(mask, bool).view(np.uint8) * np.uint8(255))
 
 
 def write_map(path: str | Path, probabilities: np.ndarray) -> None:
     """Write (H, W) floats in 0..1 as 8-bit grey; 0.5 and more become 128 and more."""
     levels = np.rint(probabilities.clip(0, 1) * np.float32(255)).astype(np.uint8)
-    if looks_like_labels(levels):  # it would be read back as a mask, so it moves by one level
+    if _looks_like_labels(levels):  # it would be read back as a mask, so it moves by one level
         levels = np.maximum(levels, 1) if levels.max() > 1 else np.zeros_like(levels)
-    write_encoded(Path(path), levels)
+    write_picture(path, levels)
 
 
 def check_same_size(name: object, shape: tuple[int, ...], other: object, other_shape: tuple[int, ...]) -> None:
@@ -75,17 +81,7 @@ def to_mask(samples: np.ndarray, source: object, *, lossy: bool = False) -> np.n
     return mask
 
 
-def to_map(samples: np.ndarray, source: object, *, lossy: bool = False) -> np.ndarray:
-    """(H, W) uint8 confidence. Grey levels are kept; labels and coloured masks become 0/255."""
-    level, coloured = _brightness(_without_alpha(_bytes(samples, source, labels=False)))
-    fractions = samples.dtype.kind == "f" and samples.max() <= 1
-    labels = not fractions and looks_like_labels(level)
-    if labels and not coloured and not _between(level, 1, NOISE).any():
-        raise _unclear(source, f"is flat and at most {level.max()}, which may be a label or a low probability")
-    return to_mask(samples, source, lossy=lossy).view(np.uint8) * np.uint8(255) if coloured or labels else level
-
-
-def looks_like_labels(level: np.ndarray) -> bool:
+def _looks_like_labels(level: np.ndarray) -> bool:
     """Whether (H, W) uint8 levels under 128 rise straight from 0, where probabilities would climb step by step."""
     peak = level.max()
     if not 1 < peak < 128:

@@ -31,15 +31,11 @@ def draw_comparison(rgb: np.ndarray, truth: np.ndarray, mask: np.ndarray) -> np.
     return rgb
 
 
-def write_picture(path: str | Path, rgb: np.ndarray) -> None:
-    """Write (H, W, 3) uint8 RGB in the format that the extension names. JPEG is much the quickest."""
-    write_encoded(Path(path), cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))
-
-
-def write_encoded(path: Path, pixels: np.ndarray) -> None:
-    """Write grey or BGR uint8, whole or not at all."""
+def write_picture(path: str | Path, pixels: np.ndarray) -> None:
+    """Write uint8 (H, W, 3) RGB or (H, W) grey, whole or not at all, in the extension's format. JPEG is quickest."""
+    path = Path(path)
     if not cv2.haveImageWriter(f"picture{path.suffix}"):
         raise InputError(f"{path}: cannot write a picture with this extension. Use .png or .jpg.")
-    _, encoded = cv2.imencode(path.suffix, pixels)
+    _, encoded = cv2.imencode(path.suffix, pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
     with atomic_write(path) as partial:
         partial.write_bytes(encoded.data)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain, repeat
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,25 +16,32 @@ DEFAULT_RATE = Fraction(25)  # for files that record no timing
 _READERS = {"DICOM": "dicom", "NIfTI": "volume", "NRRD": "volume", "video": "video"}
 
 
-class Stored(NamedTuple):
-    """One frame as stored, but upright: (H, W) or (H, W, channels) at the file's own depth. Times are seconds."""
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One upright frame: its number from 0, its start and duration in seconds, and its pixels.
 
-    number: int
+    ``open_clip`` gives ``rgb`` as (H, W, 3) uint8. A reader gives it as stored: also grey, deeper or with alpha.
+    """
+
+    index: int
     time: float
     duration: float
-    samples: np.ndarray
+    rgb: np.ndarray
 
 
 @dataclass(frozen=True)
 class Source:
-    """An image or clip whose header has been read and found within the limits. It holds no open file."""
+    """An image or clip whose header has been read and found within the limits. It holds no open file.
+
+    Iterating decodes the frames one by one. A damaged clip gives all its whole frames and then raises InputError.
+    """
 
     path: Path
-    shape: tuple[int, int]
-    frame_count: int | None  # None where a video's header does not say
-    decode: Callable[[], Iterator[Stored]]
-    rate: Fraction = DEFAULT_RATE
-    pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height
+    shape: tuple[int, int]  # (H, W) of every frame
+    frame_count: int | None  # a video's is an estimate, or None
+    decode: Callable[[], Iterator[Frame]]
+    rate: Fraction = DEFAULT_RATE  # nominal; each frame has its own time
+    pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height; frames are not resampled
     turn: int = 1  # the EXIF orientation that is applied to a picture
     lossy: bool = False
     video: bool = False
@@ -48,11 +54,11 @@ class Source:
     def is_clip(self) -> bool:
         return self.video or self.frame_count != 1
 
-    def __iter__(self) -> Iterator[Stored]:
+    def __iter__(self) -> Iterator[Frame]:
         for frame in self.decode():
-            if frame.samples.shape[:2] != self.shape or frame.samples.ndim > 3:
+            if frame.rgb.shape[:2] != self.shape or frame.rgb.ndim > 3:
                 raise InputError(
-                    f"{self.path}: frame {frame.number} is not of the size in the header. "
+                    f"{self.path}: frame {frame.index} is not of the size in the header. "
                     "Export the file again, with frames of one size."
                 )
             yield frame
@@ -60,11 +66,11 @@ class Source:
 
 def timed(
     frames: Iterable[np.ndarray], rate: Fraction = DEFAULT_RATE, durations: Iterable[float] = ()
-) -> Iterator[Stored]:
+) -> Iterator[Frame]:
     """Give each frame its time: from ``durations`` while they last, then from ``rate``."""
     time = 0.0
     for number, (samples, duration) in enumerate(zip(frames, chain(durations, repeat(float(1 / rate))), strict=False)):
-        yield Stored(number, time, duration, samples)
+        yield Frame(number, time, duration, samples)
         time += duration
 
 
@@ -89,4 +95,4 @@ def only_frame(source: Source) -> np.ndarray:
     if source.is_clip:
         raise InputError(f"{source.path}: holds many frames, where one image is needed. Export its frames as PNG.")
     (frame,) = source
-    return frame.samples
+    return frame.rgb

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cv2
 import numpy as np
 
 from paan_monai.files import atomic_write
-
-if TYPE_CHECKING:
-    from paan_monai.imaging.clips import Clip
+from paan_monai.imaging.source import Source
 
 _TICKS = 120_000  # a second; every common rate, 24000/1001 included, is a whole number of them
 _BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with
@@ -21,7 +19,7 @@ _BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with
 class VideoWriter:
     """Encodes pictures in the order given. Get one from ``write_video``."""
 
-    def __init__(self, path: Path, clip: "Clip", stack: ExitStack) -> None:
+    def __init__(self, path: Path, clip: Source, stack: ExitStack) -> None:
         self._path, self._clip, self._stack = path, clip, stack
         self._stream: Any = None
         self._shape = (0, 0)
@@ -76,7 +74,7 @@ class VideoWriter:
 
 
 @contextmanager
-def write_video(path: str | Path, clip: "Clip") -> Iterator[VideoWriter]:
+def write_video(path: str | Path, clip: Source) -> Iterator[VideoWriter]:
     """Write an MP4 file, which appears only if the block succeeds and has written a frame."""
     with ExitStack() as stack:
         writer = VideoWriter(Path(path), clip, stack)

@@ -46,11 +46,7 @@ def mask_writer(source: str | Path, path: str | Path) -> Iterator[AddMask]:
         with gzip.GzipFile("", "wb", 1, file, mtime=0) if packed else nullcontext(file) as stream:
             if kind == "NIfTI":
                 stream.write(_nifti_header(layout))
-
-            def store(_: int, mask: np.ndarray) -> None:
-                stream.write(mask.tobytes())
-
-            with one_mask_a_frame(open_source(source, kind), path, store) as add:
+            with one_mask_a_frame(open_source(source, kind), path, lambda _, mask: stream.write(mask.tobytes())) as add:
                 yield add
 
 

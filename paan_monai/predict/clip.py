@@ -9,8 +9,9 @@ import cv2
 import numpy as np
 
 from paan_monai.errors import InputError
-from paan_monai.imaging.clips import Frame, open_clip
+from paan_monai.imaging.clips import open_clip
 from paan_monai.imaging.pictures import write_picture
+from paan_monai.imaging.source import Frame
 from paan_monai.imaging.video_writer import write_video
 from paan_monai.predict.findings import Seen, describe_event, explain, frame_line
 from paan_monai.predict.output_folder import Drafts, OutputFolder, frames_file

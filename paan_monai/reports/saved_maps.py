@@ -9,7 +9,7 @@ import numpy as np
 
 from paan_monai.files import versioned_json, write_json
 from paan_monai.imaging.masks import write_map, write_mask
-from paan_monai.imaging.pictures import write_encoded
+from paan_monai.imaging.pictures import write_picture
 from paan_monai.metrics.operating_point import Candidates
 from paan_monai.metrics.protocols import to_codes
 from paan_monai.reports.records import Case, Source
@@ -35,7 +35,7 @@ def save_maps(maps: Path, test_set: str, name: str, probabilities: np.ndarray, m
     """Save a frame's (H, W) float probabilities, as they are and rescaled, and its bool mask."""
     files = _files(maps, test_set, name)
     write_map(files["probabilities"], probabilities)
-    write_encoded(files["rescaled"], to_codes(probabilities, rescale=True))
+    write_picture(files["rescaled"], to_codes(probabilities, rescale=True))
     write_mask(files["mask"], mask)
 
 

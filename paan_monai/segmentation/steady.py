@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from paan_monai.errors import InputError
-from paan_monai.imaging.clips import Frame
+from paan_monai.imaging.source import Frame
 from paan_monai.segmentation.field_of_view import SAMPLES, Box, find_field_of_view
 from paan_monai.segmentation.tissue import find_tissue
 

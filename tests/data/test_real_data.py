@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from paan_monai.data.check import check
-from paan_monai.data.groups import find_groups
 from paan_monai.data.layouts import find_data, find_test_sets
 from paan_monai.data.samples import Data
-from paan_monai.data.splits import fingerprint, split
+from paan_monai.data.splits import find_groups, fingerprint, split
 from paan_monai.imaging.frames import read_frame
 
 # The first frame of each CVC-ClinicDB video; model-labelled, and checked against a contact sheet.

@@ -10,10 +10,9 @@ from scipy.sparse.csgraph import connected_components
 
 from paan_monai.data import inspection
 from paan_monai.data.check import quick_check
-from paan_monai.data.groups import _joined, find_groups
 from paan_monai.data.inspection import inspect
 from paan_monai.data.layouts import find_data
-from paan_monai.data.splits import fingerprint, split
+from paan_monai.data.splits import _joined, find_groups, fingerprint, split
 from paan_monai.data.synthetic import draw_frame, write_synthetic
 from paan_monai.errors import InputError
 

@@ -4,7 +4,7 @@ import pytest
 
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError
-from paan_monai.imaging.clips import Frame
+from paan_monai.imaging.source import Frame
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
 from paan_monai.segmentation.steady import with_steady_view
 from paan_monai.segmentation.tissue import find_tissue

@@ -9,10 +9,9 @@ from typing import Any
 
 from paan_monai.apps.label.rounds import FOLDER, Record, Round
 from paan_monai.data.datalist import write_datalist
-from paan_monai.data.groups import find_groups
 from paan_monai.data.inspection import inspect
 from paan_monai.data.samples import Sample
-from paan_monai.data.splits import split
+from paan_monai.data.splits import find_groups, split
 from paan_monai.errors import InputError, at_least, refuse
 from paan_monai.files import claim
 from paan_monai.metrics.scores import Summary, summarise

@@ -83,11 +83,10 @@ def open_source(path: Path, kind: str) -> Source:
         )
     if not syntax.startswith(_VIDEO):
         return source
-    from paan_monai.imaging.readers.video import open_video
+    from paan_monai.imaging.readers import video
 
-    # The rows and columns of DICOM, to which a SEG refers, are those of the stored frames.
-    video = open_video(path, lambda: io.BufferedReader(_Fragments(path, offset)), rotate=False)
-    return replace(video, frame_count=count if count > 1 else video.frame_count, not_endoscopy=other)
+    clip = video.open_source(path, kind, lambda: io.BufferedReader(_Fragments(path, offset)))
+    return replace(clip, frame_count=count if count > 1 else clip.frame_count, not_endoscopy=other)
 
 
 def _syntax(header: Any) -> str:
@@ -121,9 +120,8 @@ def _decode(path: Path, header: Any, offset: int, count: int) -> Iterator[np.nda
     done = 0
     with decoding(path, "DICOM"), path.open("rb") as file:
         file.seek(offset)
-        frames = (
-            _native_frames(file, header) if _syntax(header) in _UNCOMPRESSED else _compressed_frames(path, file, header)
-        )
+        native = _syntax(header) in _UNCOMPRESSED
+        frames = _native_frames(file, header, count) if native else _compressed_frames(path, file, header)
         for samples, colours in islice(frames, count):
             yield _displayed(path, samples, colours, header)
             done += 1
@@ -131,7 +129,7 @@ def _decode(path: Path, header: Any, offset: int, count: int) -> Iterator[np.nda
         raise damaged(path, "DICOM", f"it breaks off after {done} of {count} frames")
 
 
-def _native_frames(file: IO[bytes], header: Any) -> Iterator[tuple[np.ndarray, str]]:
+def _native_frames(file: IO[bytes], header: Any, count: int) -> Iterator[tuple[np.ndarray, str]]:
     """Frames as stored, each with its photometric interpretation."""
     rows, columns, channels, bits = (header.get(keyword) for keyword in _PIXEL_FORMAT[:4])
     colours = header.PhotometricInterpretation
@@ -139,7 +137,6 @@ def _native_frames(file: IO[bytes], header: Any) -> Iterator[tuple[np.ndarray, s
         raise ValueError
     file.seek(-4, io.SEEK_CUR)
     (total,) = struct.unpack("<I", file.read(4))
-    count = int(header.get("NumberOfFrames") or 1)
     # Encapsulated, the pixels have no total length, and each frame is a fragment.
     parts = ((length, 1) for _, length in _fragments(file)) if total == 0xFFFFFFFF else [(total, count)]
     for length, frames in parts:
@@ -220,7 +217,8 @@ def _decompress(path: Path, content: bytes, header: Any) -> tuple[np.ndarray, st
 def _displayed(path: Path, samples: np.ndarray, colours: str, header: Any) -> np.ndarray:
     """Grey or RGB, from the stored colour model and depth."""
     if colours == "PALETTE COLOR":
-        samples = _palette(samples, header)
+        pixels = getattr(pydicom, "pixels", None) or pydicom.pixel_data_handlers  # pydicom 3 or 2
+        samples = pixels.apply_color_lut(samples, header)
     elif samples.itemsize == 2 and not _not_endoscopy(header):
         samples = cv2.convertScaleAbs(samples, alpha=255 / (2**header.BitsStored - 1))
     if colours in ("YBR_FULL", "YBR_FULL_422"):
@@ -228,14 +226,6 @@ def _displayed(path: Path, samples: np.ndarray, colours: str, header: Any) -> np
     if colours not in ("RGB", "PALETTE COLOR", "MONOCHROME1", "MONOCHROME2"):
         raise _unsupported(path, "this colour model of")
     return ~samples if colours == "MONOCHROME1" else samples
-
-
-def _palette(indices: np.ndarray, header: Any) -> np.ndarray:
-    if hasattr(pydicom, "pixels"):
-        return pydicom.pixels.apply_color_lut(indices, header)
-    from pydicom.pixel_data_handlers.util import apply_color_lut  # pydicom 2
-
-    return apply_color_lut(indices, header)
 
 
 class _Fragments(io.RawIOBase):

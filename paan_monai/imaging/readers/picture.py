@@ -13,7 +13,7 @@ from PIL import Image
 
 from paan_monai.errors import InputError
 from paan_monai.imaging.formats import check_size, damaged, decoding
-from paan_monai.imaging.source import DEFAULT_RATE, Source, Stored, timed
+from paan_monai.imaging.source import DEFAULT_RATE, Frame, Source, timed
 
 _PLUGINS = {"PNG": "Png", "JPEG": "Jpeg", "WEBP": "WebP", "BMP": "Bmp", "GIF": "Gif", "TIFF": "Tiff"}
 _ORIENTATION, _BITS, _SUBFILE_TYPE, _PLANAR, _SOFTWARE = 274, 258, 254, 284, 305
@@ -113,7 +113,7 @@ def _pages(image: Any, path: Path) -> list[int]:
     return pages
 
 
-def _decode(path: Path, kind: str, pages: list[int], turn: int) -> Iterator[Stored]:
+def _decode(path: Path, kind: str, pages: list[int], turn: int) -> Iterator[Frame]:
     time = 0.0
     with decoding(path, kind), path.open("rb") as stream:
         _check_whole(path, kind, stream)
@@ -124,7 +124,7 @@ def _decode(path: Path, kind: str, pages: list[int], turn: int) -> Iterator[Stor
             by_opencv = _is_deep_colour(image) or (kind == "WEBP" and len(pages) == 1)
             samples = _opencv_samples(path, kind, page) if by_opencv else samples_of(image, path)
             duration = (image.info.get("duration") or 0) / 1000 or float(1 / DEFAULT_RATE)
-            yield Stored(number, time, duration, upright(samples, turn))
+            yield Frame(number, time, duration, upright(samples, turn))
             time += duration
 
 

@@ -4,7 +4,7 @@ import io
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain, groupby, pairwise
 from pathlib import Path
@@ -19,7 +19,7 @@ from av.video.reformatter import VideoReformatter
 from paan_monai.errors import InputError
 from paan_monai.imaging.formats import MAX_PIXELS, check_size, damaged, decoding
 from paan_monai.imaging.readers.picture import upright
-from paan_monai.imaging.source import DEFAULT_RATE, Source, Stored
+from paan_monai.imaging.source import DEFAULT_RATE, Frame, Source
 
 # No playlist format is listed, so a file cannot make FFmpeg open another file or an address.
 _FORMATS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,ogg,dv,h264,hevc"
@@ -45,13 +45,8 @@ class _Decoded(NamedTuple):
     frame: av.VideoFrame
 
 
-def open_source(path: Path, kind: str) -> Source:
-    """Read a video's header and first frame, which carries the rotation."""
-    return open_video(path, lambda: path.open("rb"))
-
-
-def open_video(path: Path, opener: Callable[[], IO[bytes]], *, rotate: bool = True) -> Source:
-    """Open the video whose bytes ``opener`` gives; ``path`` names it in errors."""
+def open_source(path: Path, kind: str, opener: Callable[[], IO[bytes]] | None = None) -> Source:
+    """Read a video's header and first frame, which carries the rotation. ``opener`` gives one that DICOM wraps."""
     with _video_stream(path, opener) as (stream, _):
         rate = Fraction(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
         count, aspect = stream.frames or None, Fraction(stream.sample_aspect_ratio or 1)
@@ -62,9 +57,10 @@ def open_video(path: Path, opener: Callable[[], IO[bytes]], *, rotate: bool = Tr
                 f"{path}: no frame can be decoded. The video is truncated or damaged, or its frames are over the limit "
                 f"of {MAX_PIXELS:,} pixels. Copy or export it again."
             )
-        height, width, turn = first[1].height, first[1].width, _orientation(first[1]) if rotate else 1
+        height, width = first[1].height, first[1].width
+        turn = 1 if kind == "DICOM" else _orientation(first[1])  # a SEG refers to the stored rows and columns
 
-    def decode() -> Iterator[Stored]:
+    def decode() -> Iterator[Frame]:
         faults: list[int] = []
         converter, whole, end = VideoReformatter(), 0, 0.0
         with _video_stream(path, opener) as (stream, cut_short):
@@ -72,7 +68,7 @@ def open_video(path: Path, opener: Callable[[], IO[bytes]], *, rotate: bool = Tr
                 whole, end = whole + 1, time + duration
                 check_size(path, height, width, whole)
                 rgb = converter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
-                yield Stored(number, time, duration, upright(rgb, turn))
+                yield Frame(number, time, duration, upright(rgb, turn))
         if cut_short:
             raise damaged(path, "video", f"it breaks off at {end:.2f} s, after {whole} whole frames")
         if faults:
@@ -83,10 +79,10 @@ def open_video(path: Path, opener: Callable[[], IO[bytes]], *, rotate: bool = Tr
 
 
 @contextmanager
-def _video_stream(path: Path, opener: Callable[[], IO[bytes]]) -> Iterator[tuple[Any, bool]]:
+def _video_stream(path: Path, opener: Callable[[], IO[bytes]] | None) -> Iterator[tuple[Any, bool]]:
     """The main video stream, and whether the file is shorter than its container says."""
     limit = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 50)}  # FFmpeg counts its padding too
-    with decoding(path, "video"), closing(opener()) as file:
+    with decoding(path, "video"), opener() if opener else path.open("rb") as file:
         cut_short = _is_cut_short(file)
         try:
             container = av.open(file, "r", options={"format_whitelist": _FORMATS, **limit})

@@ -18,18 +18,6 @@ from paan_monai.imaging.formats import damaged, decoding
 from paan_monai.imaging.source import DEFAULT_RATE, Source, timed
 
 _NRRD_SPACE = ("domain", "space", "time", "???", "none")
-_NRRD_TYPES = {
-    "u1": "uchar, unsigned char, uint8, uint8_t",
-    "i1": "signed char, int8, int8_t",
-    "u2": "ushort, unsigned short, unsigned short int, uint16, uint16_t",
-    "i2": "short, short int, signed short, signed short int, int16, int16_t",
-    "u4": "uint, unsigned int, uint32, uint32_t",
-    "i4": "int, signed int, int32, int32_t",
-    "u8": "ulonglong, unsigned long long, unsigned long long int, uint64, uint64_t",
-    "i8": "longlong, long long, long long int, signed long long, signed long long int, int64, int64_t",
-    "f4": "float",
-    "f8": "double",
-}
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
     "raw": lambda file: file,
     "gzip": gzip.open,
@@ -115,8 +103,9 @@ def _nrrd_layout(path: Path, file: IO[bytes]) -> Layout:
     apart = any(header[name] for name in header if name.replace(" ", "") in ("datafile", "lineskip", "byteskip"))
     if apart or header["encoding"] not in _UNPACKERS:
         raise InputError(f"{path}: its pixels are text, or lie apart from its header. Save it as one raw or gzip file.")
-    code = next(code for code, names in _NRRD_TYPES.items() if header["type"] in names.split(", "))
-    dtype = np.dtype((">" if header.get("endian") == "big" else "<") + code)
+    # pynrrd knows the many names of each type, and tells the dtype only by reading a pixel.
+    one_pixel = {"endian": "little", **header, "dimension": 1, "sizes": np.array([1]), "encoding": "raw"}
+    dtype = nrrd.read_data(one_pixel, io.BytesIO(bytes(8))).dtype
     sizes, kinds = [int(size) for size in header["sizes"]], header.get("kinds", [])
     marked = [axis for axis, kind in enumerate(kinds) if kind not in _NRRD_SPACE and sizes[axis] <= 4]
     colour_axis = marked[0] if marked else _unmarked_colour_axis(sizes, dtype)
