@@ -18,9 +18,8 @@ from monai.data import DataLoader, Dataset
 from monai.engines import SupervisedTrainer
 
 from paan_monai.data.layouts import find_data
-from paan_monai.networks.loss import BceIouLoss
+from paan_monai.networks import build_network
 from paan_monai.workflow.configs import RECIPES, config_file
-from paan_monai.workflow.start import random_network
 
 WARM_UP = 5
 KEYS = ["image", "label"]
@@ -49,9 +48,9 @@ def plain_trainer(parser: ConfigParser, items: list[dict[str, str]], workers: in
         ]
     )
     loader = DataLoader(Dataset(items, transform), workers, batch_size=parser["batch_size"], drop_last=True)
-    network = random_network(settings, parser["drop_path"], 0).to(device)
+    network = build_network(settings.network, settings.input_size, parser["drop_path"]).to(device)
     optimizer = torch.optim.AdamW(network.parameters(), 1e-4)
-    return SupervisedTrainer(device, 1000, loader, network, optimizer, BceIouLoss(), decollate=False)
+    return SupervisedTrainer(device, 1000, loader, network, optimizer, parser.get_parsed_content("whole_loss"), decollate=False)
 
 
 def seconds_a_step(trainer: SupervisedTrainer, steps: int) -> float:
@@ -59,7 +58,8 @@ def seconds_a_step(trainer: SupervisedTrainer, steps: int) -> float:
 
     @trainer.on(Events.ITERATION_COMPLETED(event_filter=lambda _, step: step in (WARM_UP, WARM_UP + steps)))
     def mark() -> None:
-        float(trainer.state.output["loss"].detach())  # waits for the device
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
         marks.append(time.perf_counter())
         if len(marks) == 2:
             trainer.terminate()
@@ -70,7 +70,7 @@ def seconds_a_step(trainer: SupervisedTrainer, steps: int) -> float:
 
 def device_seconds(trainer: SupervisedTrainer, parser: ConfigParser) -> float:
     """How long the GPU takes over a step that is already queued, so that it waits for nothing."""
-    step, batch = parser.get_parsed_content("train#step"), next(iter(trainer.data_loader))
+    step, batch = parser.get_parsed_content("train#trainer#iteration_update"), next(iter(trainer.data_loader))
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda._sleep(500_000_000)
     start.record()
@@ -94,10 +94,9 @@ def main() -> None:
     for model in args.models:
         with tempfile.TemporaryDirectory() as folder:
             parser = bundle(model, output_dir=folder, batch_size=args.batch_size, **{"train#dataset#data": items})
-            parser["train#handlers"] = parser["train#handlers"][:1]  # the schedule; nothing is logged or saved
+            parser["train#handlers"] = parser["train#handlers"][:-1]  # nothing is saved
             plain = seconds_a_step(plain_trainer(parser, items, args.workers), args.steps)
             trainer = parser.get_parsed_content("train#trainer")
-            parser.get_parsed_content("average").attach(trainer)
             ours = seconds_a_step(trainer, args.steps)
         line = f"{model}: plain {args.batch_size / plain:.1f} images/s, ours {args.batch_size / ours:.1f}"
         busy = f", GPU busy {device_seconds(trainer, parser) / ours:.0%}" if torch.cuda.is_available() else ""

@@ -1,4 +1,4 @@
-"""Fit a trained model's confidence floor again, on the bundle's validation split, and rewrite its settings.
+"""Fit a trained model's confidence floor and calibration again, on the bundle's validation split, and rewrite its settings.
 
 With --input-size, a convolutional model is served at another size than it was trained at.
 """
@@ -10,6 +10,7 @@ from monai.bundle import ConfigParser
 
 from paan_monai.segmentation.settings import find_model
 from paan_monai.workflow.configs import config_file
+from paan_monai.workflow.handlers.checkpoint import with_figures
 
 arguments = argparse.ArgumentParser(description=__doc__)
 arguments.add_argument("model")
@@ -24,9 +25,9 @@ model = find_model(options.pop("model"))
 size = options.pop("input_size") or model.settings.input_size
 parser = ConfigParser()
 parser.read_config(config_file("train"))
-parser.update({**options, "finetune": str(model.weights), "network#resuming": False, "validate#dataset#size": size})
+parser.update({**options, "finetune": str(model.weights), "size": size, "validate#handlers": [], "split#_requires_": None})
 evaluator = parser.get_parsed_content("validate#evaluator")
 evaluator.run()
 print(evaluator.state.metrics)
-floor = round(evaluator.state.metrics["confidence_floor"], 6)
-replace(model.settings, input_size=size, confidence_floor=floor).write(model.weights.with_suffix(".json"))
+fitted = with_figures(replace(model.settings, input_size=size), evaluator.state.metrics)
+fitted.write(model.weights.with_suffix(".json"))

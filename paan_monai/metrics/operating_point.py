@@ -12,6 +12,7 @@ from paan_monai.segmentation.result import Result
 from paan_monai.segmentation.settings import ModelSettings, sigmoid
 
 ALARM_COST = 0.25  # Dice that an alarm on every polyp-free frame is worth
+MOST_ALARMS = 0.05  # of the polyp-free frames, for a model with a presence head
 LEAST_POLYP_FREE = 20  # frames that it takes to fit a floor
 SMOOTHING = 9  # neighbouring floors: one logit either way
 FLOORS = [0.0, *sigmoid(np.arange(-6, 12, 0.25)).tolist()]
@@ -76,12 +77,16 @@ def fit(frames: Sequence[Candidates], settings: ModelSettings) -> ModelSettings:
     polyp_free = sum(not frame.polyp for frame in frames)
     if not LEAST_POLYP_FREE <= polyp_free < len(frames):
         return settings
-    if "presence" in settings.channels:
+    has_head = "presence" in settings.channels
+    if has_head:
         settings = replace(settings, calibration=_platt_scaling(frames))
     choices = [replace(settings, confidence_floor=floor) for floor in FLOORS]
-    scores = np.pad([judge(frames, choice)["score"] for choice in choices], SMOOTHING // 2, mode="edge")
+    figures = [judge(frames, choice) for choice in choices]
     # Single frames make the curve jump. Smoothed, its peak is the middle of a plateau and not the edge of a cliff.
-    return choices[np.convolve(scores, np.ones(SMOOTHING), "valid").round(9).argmax()]
+    scores = np.pad([each["score"] for each in figures], SMOOTHING // 2, mode="edge")
+    scores = np.convolve(scores, np.ones(SMOOTHING), "valid").round(9)
+    alarming = sum(each["alarms"] > MOST_ALARMS for each in figures[:-1]) if has_head else 0  # the lowest floors
+    return choices[alarming + scores[alarming:].argmax()]
 
 
 def _platt_scaling(frames: Sequence[Candidates]) -> list[float]:

@@ -47,3 +47,11 @@ def test_the_calibration_recovers_the_chance_that_a_region_is_right():
     logits = rng.normal(0, 5, 2000)
     frames = list(map(one_region, logits, rng.random(len(logits)) < expit(0.4 * logits - 1)))
     assert fit(frames, WITH_HEAD).calibration == pytest.approx([0.4, -1], abs=0.1)
+
+
+def test_a_presence_head_raises_few_alarms_even_where_more_would_score_better():
+    frames = [one_region(logit, True) for logit in np.linspace(-2, 8, 100)]
+    frames += [one_region(logit, False) for logit in np.linspace(-8, 2, 100)]
+    settings = fit(frames, WITH_HEAD)
+    assert 0.02 <= judge(frames, settings)["alarms"] <= 0.05
+    assert judge(frames, settings.with_floor(0.3))["score"] > judge(frames, settings)["score"]

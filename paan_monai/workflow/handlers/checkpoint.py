@@ -117,12 +117,8 @@ class Checkpoint:
         self._saved_at = time.monotonic()
 
     def _save_model(self) -> None:
-        summary, settings = self.best["summary"], self.settings
-        if "confidence_floor" in summary:
-            settings = replace(settings, confidence_floor=summary["confidence_floor"])
-        if "calibration_slope" in summary:
-            settings = replace(settings, calibration=[summary["calibration_slope"], summary["calibration_offset"]])
-        self.folder.save_model(self.best["weights"], settings, summary)
+        summary = self.best["summary"]
+        self.folder.save_model(self.best["weights"], with_figures(self.settings, summary), summary)
 
     def _finish(self, engine: Engine) -> None:
         self._held.close()
@@ -136,6 +132,13 @@ class Checkpoint:
         raise error
 
 
+def with_figures(settings: ModelSettings, figures: dict[str, Any]) -> ModelSettings:
+    """The settings with the floor and the calibration that a validation fitted."""
+    if "calibration_slope" in figures:
+        settings = replace(settings, calibration=[figures["calibration_slope"], figures["calibration_offset"]])
+    return settings.with_floor(figures.get("confidence_floor"))
+
+
 def _plain(metric: Any) -> Any:
     """As strict JSON holds it, with null for what is not a finite number."""
     return json.loads(json.dumps(metric, default=lambda array: array.tolist()), parse_constant=lambda _: None)
@@ -147,4 +150,4 @@ def check_run(trainer: Any, handlers: list[Any]) -> None:
     if not trainer.state.epoch_length:
         raise InputError("--dataset_dir is missing")
     if not {EMA, Checkpoint} <= set(map(type, handlers)):
-        raise InputError("train#handlers must hold EMA and Checkpoint. Add to the list with +train#handlers.")
+        raise InputError("train#handlers must hold EMA and Checkpoint. Add to the list with +train#handlers in a config file.")
