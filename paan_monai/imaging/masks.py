@@ -144,27 +144,34 @@ def _brightness(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 def _above_ground(pixels: np.ndarray, level: np.ndarray, source: object) -> np.ndarray:
-    """How far each pixel is from the ground: black if the border shows some, else the border's own dark colour.
+    """How far each pixel is from the ground: black if a corner is, else the border's own dark colour.
 
     White and the label 1 are never the ground, since an empty mask on them could not be told from a full one.
     """
-    if min(level.shape) < _SMALLEST or not _corners(level).all():
+    if min(level.shape) < _SMALLEST:
         return level
-    shades = _border(level)
-    ground = np.median(_border(pixels)[shades <= int(shades.min()) + NOISE], axis=0).astype(np.uint8)
-    distance = _brightness(cv2.absdiff(pixels, np.full_like(pixels, ground)))[0]
-    share = np.mean(_border(distance) <= NOISE)
+    ground, distance = np.zeros(1, np.uint8), level
+    if level[:: level.shape[0] - 1, :: level.shape[1] - 1].all():
+        shades = _border(level)
+        ground = np.median(_border(pixels)[shades <= int(shades.min()) + NOISE], axis=0).astype(np.uint8)
+        distance = _brightness(cv2.absdiff(pixels, np.full_like(pixels, ground)))[0]
+    peak = int(distance.max())
+    noise = NOISE if peak > NOISE else 0  # faint labels have none
+    share = np.mean(_border(distance) <= noise)
     if ground.max() <= NOISE:
-        found = share >= 0.25 or _corners(distance).min() <= NOISE
+        found = share >= 0.5 or _is_convex(distance > noise)
     else:
         found = share >= 0.75 and ground.max() < 255 - NOISE and not _has_solid_patch(level < ground.max() // 2)
-    if not found or (ground.any() and distance.max() <= NOISE):
+    if not found or (ground.any() and peak <= NOISE):
         raise _unclear(source, "has no black background: it looks inverted, is one shade, or has labels from 1 up")
     return distance
 
 
-def _corners(level: np.ndarray) -> np.ndarray:
-    return level[:: level.shape[0] - 1, :: level.shape[1] - 1]
+def _is_convex(mask: np.ndarray) -> bool:
+    """Whether its hull takes in under a tenth of the rest, as a large polyp's does. The ground around one is hollow."""
+    hull = cv2.convexHull(np.argwhere(mask)[:, ::-1].astype(np.int32))
+    covered = cv2.fillConvexPoly(np.zeros(mask.shape, np.uint8), hull, [1])
+    return bool(10 * np.count_nonzero(covered[~mask]) < np.count_nonzero(~mask))
 
 
 def _border(array: np.ndarray) -> np.ndarray:

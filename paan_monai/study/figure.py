@@ -8,7 +8,7 @@ import numpy as np
 from paan_monai.data.samples import Sample
 from paan_monai.files import atomic_write
 from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.masks import read_mask, write_mask
+from paan_monai.imaging.masks import read_map, read_mask, write_mask
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.reports.gallery import example_ranks
 from paan_monai.reports.published import table_order
@@ -65,7 +65,7 @@ def draw_figure(root: Path, captions: Sequence[str], runs: Mapping[str, Path], p
     figure = Figure(figsize=(CELL * len(titles) + 0.4, CELL * len(captions) + 0.6), layout="constrained")
     for index, row in enumerate(figure.subplots(len(captions), len(titles), squeeze=False)):
         rgb, truth = read_frame(example(root, index, "frame")), read_mask(example(root, index, "truth"))
-        masks = [truth, *(read_mask(example(folder, index, "mask")) for folder in runs.values())]
+        masks = [truth, *(read_map(example(folder, index, "mask")) > 0 for folder in runs.values())]
         box = find_field_of_view(rgb)
         pictures = [tissue_only(box.crop(rgb)), *(_COLOURS[box.crop(2 * truth + mask)] for mask in masks)]
         for axes, title, picture in zip(row, titles, pictures, strict=True):

@@ -126,6 +126,21 @@ def test_large_polyps_that_touch_the_border(tmp_path, colours, centre):
     assert np.array_equal(read_mask(saved(tmp_path, "a.png", np.array(colours, np.uint8)[mask.view(np.uint8)])), mask)
 
 
+@pytest.mark.parametrize("colours", [(255, 0), (200, 0), (200, 20), (1, 0), ((200, 180, 160), (0, 0, 0))])
+@pytest.mark.parametrize(
+    ("centre", "axes"), [((5, 5), (30, 22)), ((5, 5), (70, 60)), ((64, 0), (62, 50)), ((0, 48), (40, 62))]
+)
+def test_a_black_polyp_at_the_border_is_not_taken_for_the_ground(tmp_path, colours, centre, axes):
+    with pytest.raises(InputError, match="inverted"):
+        read_mask(saved(tmp_path, "a.png", np.array(colours, np.uint8)[blob(centre=centre, axes=axes).view(np.uint8)]))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_a_polyp_that_leaves_one_corner_free(tmp_path, name):
+    mask = blob(centre=(40, 30), axes=(100, 85))
+    assert np.array_equal(read_mask(saved(tmp_path, name, mask * np.uint8(255), quality=95)), mask)
+
+
 @pytest.mark.parametrize("value", [1, 255, 65535])
 def test_sixteen_bit_colour(tmp_path, value):
     cv2.imwrite(str(tmp_path / "a.png"), (RED_GREEN > 0) * np.uint16(value))
