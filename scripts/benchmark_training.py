@@ -50,7 +50,9 @@ def plain_trainer(parser: ConfigParser, items: list[dict[str, str]], workers: in
     loader = DataLoader(Dataset(items, transform), workers, batch_size=parser["batch_size"], drop_last=True)
     network = build_network(settings.network, settings.input_size, parser["drop_path"]).to(device)
     optimizer = torch.optim.AdamW(network.parameters(), 1e-4)
-    return SupervisedTrainer(device, 1000, loader, network, optimizer, parser.get_parsed_content("whole_loss"), decollate=False)
+    return SupervisedTrainer(
+        device, 1000, loader, network, optimizer, parser.get_parsed_content("whole_loss"), decollate=False
+    )
 
 
 def seconds_a_step(trainer: SupervisedTrainer, steps: int) -> float:

@@ -25,7 +25,9 @@ model = find_model(options.pop("model"))
 size = options.pop("input_size") or model.settings.input_size
 parser = ConfigParser()
 parser.read_config(config_file("train"))
-parser.update({**options, "finetune": str(model.weights), "size": size, "validate#handlers": [], "split#_requires_": None})
+parser.update(
+    {**options, "finetune": str(model.weights), "size": size, "validate#handlers": [], "split#_requires_": None}
+)
 evaluator = parser.get_parsed_content("validate#evaluator")
 evaluator.run()
 print(evaluator.state.metrics)

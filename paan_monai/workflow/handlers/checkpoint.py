@@ -150,4 +150,6 @@ def check_run(trainer: Any, handlers: list[Any]) -> None:
     if not trainer.state.epoch_length:
         raise InputError("--dataset_dir is missing")
     if not {EMA, Checkpoint} <= set(map(type, handlers)):
-        raise InputError("train#handlers must hold EMA and Checkpoint. Add to the list with +train#handlers in a config file.")
+        raise InputError(
+            "train#handlers must hold EMA and Checkpoint. Add to the list with +train#handlers in a config file."
+        )
