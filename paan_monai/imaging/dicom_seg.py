@@ -96,7 +96,8 @@ def seg_writer(source: str | Path, path: str | Path, *, model: str = "PAAN") -> 
 
 def _item(**tags: Any) -> pydicom.Dataset:
     item = pydicom.Dataset()
-    item.update(tags)
+    for keyword, value in tags.items():
+        setattr(item, keyword, value)
     return item
 
 
