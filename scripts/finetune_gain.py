@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from paan_monai import Segmenter
-from paan_monai.cli.overrides import add_overrides, read_overrides
+from paan_monai.cli.training import add_overrides, read_overrides
 from paan_monai.data.datalist import write_datalist
 from paan_monai.data.layouts import find_data
 from paan_monai.data.splits import split

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paan_monai.cli.overrides import show_log
+from paan_monai.cli.training import show_log
 from paan_monai.data.datalist import write_datalist
 from paan_monai.data.layouts import find_data
 from paan_monai.data.samples import Sample

@@ -17,25 +17,28 @@ class Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    text = "accurate (default), fast, a run folder or a weights file"
-    parser.add_argument("--model", action=Once, default="accurate", help=text)
+SHARED: dict[str, dict[str, Any]] = {
+    "model": {
+        "action": Once,
+        "default": "accurate",
+        "help": "accurate (default), fast, a run folder or a weights file",
+    },
+    "min_confidence": {
+        "type": float,
+        "metavar": "C",
+        "help": "drop regions with less confidence than this, from 0 (drop none) to 1; default: the model's own floor",
+    },
+    "device": {"default": "auto", "help": "auto (default), cpu, cuda or cuda:N"},
+    "report": {"type": Path, "metavar": "DIR", "help": "write an HTML report, with CSV, Markdown and LaTeX tables"},
+    "overwrite": {"action": "store_true", "help": "replace earlier results, but never a file that you made or changed"},
+}
 
 
-def add_min_confidence(parser: argparse.ArgumentParser) -> None:
-    text = "drop regions with less confidence than this, from 0 (drop none) to 1; default: the model's own floor"
-    parser.add_argument("--min-confidence", "--min_confidence", type=float, metavar="C", help=text)
+def spellings(name: str) -> list[str]:
+    """An option with hyphens, and as the bundle spells it."""
+    return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
 
 
-def add_overwrite(parser: argparse.ArgumentParser) -> None:
-    text = "replace earlier results; a file that you made or changed is never replaced"
-    parser.add_argument("--overwrite", action="store_true", help=text)
-
-
-def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-
-
-def add_results_folder(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="a folder, which is added to")
-    add_overwrite(parser)
+def add_shared(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(*spellings(name), **SHARED[name])

@@ -10,34 +10,35 @@ from collections.abc import Sequence
 from paan_monai import __version__
 from paan_monai.errors import PaanError
 
+# Each command's module, which has add_NAME(parser) and run_NAME(args), and its summary.
 COMMANDS = {
-    "predict": "find and outline polyps in images, DICOM and video",
-    "train": "train or fine-tune a model through the bundle",
-    "evaluate": "score a model on test sets",
-    "score": "score any model's saved maps against masks",
-    "check": "find faults, duplicates and leaks in a data set",
-    "study": "run the paper's ablations, baselines and seeds",
-    "complexity": "count parameters and MACs, and measure latency",
-    "export": "write a model as ONNX, TorchScript, OpenVINO or a stand-alone bundle",
-    "label": "start a MONAI Label server",
-    "deploy": "run the MONAI Deploy application on a folder of DICOM files",
+    "predict": ("inference", "find and outline polyps in images, DICOM and video"),
+    "train": ("training", "train or fine-tune a model through the bundle"),
+    "evaluate": ("training", "score a model on test sets"),
+    "score": ("scoring", "score any model's saved maps against masks"),
+    "check": ("scoring", "find faults, duplicates and leaks in a data set"),
+    "study": ("training", "run the paper's ablations, baselines and seeds"),
+    "complexity": ("training", "count parameters and MACs, and measure latency"),
+    "export": ("inference", "write a model as ONNX, TorchScript, OpenVINO or a stand-alone bundle"),
+    "label": ("inference", "start a MONAI Label server"),
+    "deploy": ("inference", "run the MONAI Deploy application on a folder of DICOM files"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Each is a module with ``add_arguments(parser)`` and ``run(args)``, imported only when chosen."""
+    """Run a command. Its module is imported only when it is chosen."""
     argv = sys.argv[1:] if argv is None else list(argv)
     parser = argparse.ArgumentParser(
         prog="paan", description="Polyp segmentation for colonoscopy. For research, not for clinical use."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
+    for name, (home, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:
-            module = importlib.import_module(f"paan_monai.cli.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            module = importlib.import_module(f"paan_monai.cli.{home}")
+            getattr(module, f"add_{name}")(command)
+            command.set_defaults(run=getattr(module, f"run_{name}"))
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may lie outside the terminal's encoding

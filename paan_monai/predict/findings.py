@@ -8,17 +8,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 import cv2
 import numpy as np
 
 from paan_monai import __version__
-from paan_monai.predict.output_folder import TABLES_WRITTEN, Drafts, OutputFolder, Record, frames_file
+from paan_monai.predict.output_folder import TABLES_WRITTEN, Drafts, OutputFolder, Record, compact_json, frames_file
 from paan_monai.reports.tables import Cell, inert
 from paan_monai.segmentation.events import Track
 from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.polyps import Polyp
+from paan_monai.segmentation.result import Result
 
 FORMAT_VERSION = 1
 NOT_PROCESSED = "not processed: the run was stopped"
@@ -33,19 +34,8 @@ EVENT_FIELDS = (
 )
 
 
-class Seen(NamedTuple):
-    """What the tables need of one frame; a still image has no number, time or tracks."""
-
-    shape: tuple[int, int]
-    field_of_view: Box
-    polyps: list[Polyp]
-    frame: int | None = None
-    time: float | None = None
-    tracks: Sequence[int | None] = ()
-
-
 @dataclass
-class Summary:
+class Totals:
     """The totals of a run's inputs, with the ``skipped`` ones, which were done before.
 
     ``polyps`` counts each frame's anew, ``failures`` has a message for each input that failed, and ``passed_over``
@@ -61,16 +51,15 @@ class Summary:
     passed_over: Counter[str] = field(default_factory=Counter)
 
 
-def frame_line(seen: Seen) -> str:
-    """A frame as ``findings.json`` has it."""
+def describe_frame(result: Result, frame: int | None = None, time: float | None = None) -> dict[str, Any]:
+    """A frame as ``findings.json`` has it, with no polyp on a track yet. A still image has no number or time."""
     polyps = []
-    for polyp, track in zip(seen.polyps, seen.tracks or [None] * len(seen.polyps), strict=True):
-        polyps.append({"box": polyp.box, **_measures(polyp), "track": track, "outline": polyp.outline.tolist()})
+    for polyp in result.polyps:
+        polyps.append({"box": polyp.box, **_measures(polyp), "track": None, "outline": polyp.outline.tolist()})
         if polyp.holes:
             polyps[-1]["holes"] = [hole.tolist() for hole in polyp.holes]
-    frame = {"frame": seen.frame, "time": None if seen.time is None else round(seen.time, 4)}
-    size = {"width": seen.shape[1], "height": seen.shape[0]}
-    return _compact({**frame, **size, "field_of_view": seen.field_of_view, "polyps": polyps}) + "\n"
+    size = {"width": result.shape[1], "height": result.shape[0], "field_of_view": result.field_of_view}
+    return {"frame": frame, "time": None if time is None else round(time, 4), **size, "polyps": polyps}
 
 
 def describe_event(track: Track, picture: str) -> dict[str, Any]:
@@ -93,7 +82,7 @@ def _measures(polyp: Polyp) -> dict[str, float]:
     return {"area": polyp.area, "diameter": round(polyp.diameter, 1), "confidence": round(polyp.confidence, 6)}
 
 
-def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = ()) -> Summary:
+def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = ()) -> Totals:
     """Write the tables of all that the folder holds, a frame at a time, and total this run's inputs."""
     records = dict(folder.records)
     for source in unprocessed:
@@ -102,7 +91,7 @@ def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = ()) -> Summ
     precisions = sorted({record["precision"] for record in records.values() if "precision" in record})
     about = {"format_version": FORMAT_VERSION, "software": f"paan-monai {__version__}"}
     about["model"] = folder.run["model"] | {"precision": ", ".join(precisions)}
-    drafts, summary, given = Drafts(folder.scratch), Summary(), set(folder.names.values())
+    drafts, summary, given = Drafts(folder.scratch), Totals(), set(folder.names.values())
     with ExitStack() as stack:
 
         def create(path: Path) -> TextIO:
@@ -111,7 +100,7 @@ def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = ()) -> Summ
         streams = {name: create(drafts.path(name)) for name in folder.tables}
         tables = _Tables(streams, create(folder.scratch / "annotations"), about)
         for name, record in records.items():
-            tables.add(record, folder.root / frames_file(name), summary if name in given else Summary())
+            tables.add(record, folder.root / frames_file(name), summary if name in given else Totals())
         tables.finish(complete=not unprocessed)
     folder.ledger.publish(drafts, [TABLES_WRITTEN])
     return summary
@@ -122,7 +111,7 @@ class _JsonList:
 
     def __init__(self, stream: TextIO, head: dict[str, Any] | None = None) -> None:
         self.stream, self.count = stream, 0
-        stream.write(_compact(head)[:-2] if head else "")
+        stream.write(compact_json(head)[:-2] if head else "")
 
     def add(self, item: str = "") -> None:
         self.stream.write((",\n" if self.count else "\n") + item)
@@ -139,7 +128,7 @@ class _Tables:
         self._images = _JsonList(streams["coco.json"], head | {"images": []}) if "coco.json" in streams else None
         self._annotations = _JsonList(annotations)
 
-    def add(self, record: Record, lines: Path, summary: Summary) -> None:
+    def add(self, record: Record, lines: Path, summary: Totals) -> None:
         label, error = (inert(record["file"]), inert(record["name"])), record.get("error")
         self._files.add()
         frames = _JsonList(self._files.stream, {"file": record["file"], "name": record["name"], "frames": []})
@@ -156,7 +145,7 @@ class _Tables:
             event if event["picture"] in record["files"] else event | {"picture": None}
             for event in record.get("events", ())
         ]
-        self._files.stream.write("]," + _compact({"events": events, "error": error})[1:])
+        self._files.stream.write("]," + compact_json({"events": events, "error": error})[1:])
         self._events.writerows((*label, *map(inert, event.values()), FORMAT_VERSION) for event in events)
         if error:
             self._rows.writerow((*label, *[None] * 13, inert(error), FORMAT_VERSION))
@@ -166,7 +155,7 @@ class _Tables:
         summary.events += len(events)
 
     def finish(self, *, complete: bool) -> None:
-        self._files.stream.write("\n]," + _compact({"complete": complete})[1:] + "\n")
+        self._files.stream.write("\n]," + compact_json({"complete": complete})[1:] + "\n")
         if self._images:
             self._images.stream.write('\n],"annotations":[')
             self._annotations.stream.seek(0)
@@ -186,13 +175,13 @@ class _Tables:
 
     def _add_coco(self, images: _JsonList, file: str, frame: dict[str, Any]) -> None:
         image = {"id": images.count + 1, "file_name": file, "height": frame["height"], "width": frame["width"]}
-        images.add(_compact(image if frame["frame"] is None else image | {"frame": frame["frame"]}))
+        images.add(compact_json(image if frame["frame"] is None else image | {"frame": frame["frame"]}))
         for polyp in frame["polyps"]:
             box = Box(*polyp["box"])
             polygon = _coco_polygon(box, [polyp["outline"], *polyp.get("holes", ())])
             annotation = {"id": self._annotations.count + 1, "image_id": image["id"], "category_id": 1, "iscrowd": 0}
             annotation |= {"bbox": [box.left, box.top, box.width, box.height], "area": polyp["area"]}
-            self._annotations.add(_compact(annotation | {"score": polyp["confidence"], "segmentation": [polygon]}))
+            self._annotations.add(compact_json(annotation | {"score": polyp["confidence"], "segmentation": [polygon]}))
 
 
 def _coco_polygon(box: Box, outlines: list[list[list[int]]]) -> list[int]:
@@ -213,7 +202,3 @@ def _read_lines(path: Path) -> Iterator[str]:
     if path.exists():
         with path.open(encoding="utf-8") as stream:
             yield from stream
-
-
-def _compact(content: Any) -> str:
-    return json.dumps(content, separators=(",", ":"), allow_nan=False)

@@ -1,25 +1,45 @@
 """From files and folders to masks, overlays and findings. A bad input is named, and the rest are done."""
 
+import errno
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from paan_monai.errors import PaanError
-from paan_monai.imaging.clips import is_clip
+import cv2
+import numpy as np
+
+from paan_monai.errors import InputError, PaanError
+from paan_monai.imaging.clips import is_clip, open_clip
 from paan_monai.imaging.discovery import find_inputs
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.pictures import write_picture
-from paan_monai.predict.clip import Job, predict_clip
-from paan_monai.predict.findings import Seen, Summary, explain, frame_line, write_tables
-from paan_monai.predict.output_folder import TABLES, Drafts, frames_file, is_disk_failure, open_output
+from paan_monai.imaging.source import Frame
+from paan_monai.imaging.video_writer import write_video
+from paan_monai.predict.findings import Totals, describe_event, describe_frame, explain, write_tables
+from paan_monai.predict.output_folder import TABLES, Drafts, OutputFolder, compact_json, frames_file, open_output
 from paan_monai.predict.outputs import Outputs, draw_overlay, source_format_mask, write_maps
 from paan_monai.runtime.segmenter import Segmenter
+from paan_monai.segmentation.events import Track, Tracker
+from paan_monai.segmentation.field_of_view import Box
+from paan_monai.segmentation.polyps import Polyp
 from paan_monai.segmentation.result import Result
+from paan_monai.segmentation.steady import with_steady_view
 
 FILE_ERRORS = (PaanError, OSError, MemoryError)
+DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)  # which every other input would meet too
+MAX_OVERLAY_PIXELS = 2_500_000  # more than 1080p; encoding 4K would take most of the time and memory
+
+
+class _Job(NamedTuple):
+    """What all the inputs of a run share."""
+
+    segmenter: Segmenter
+    outputs: Outputs
+    folder: OutputFolder
 
 
 def predict_files(
@@ -30,7 +50,7 @@ def predict_files(
     progress: Callable[[str], None] | None = None,
     *,
     overwrite: bool = False,
-) -> Summary:
+) -> Totals:
     """Segment every image and clip in ``inputs`` that is not done yet, and add the results to those in ``output``.
 
     ``inputs`` are files and folders, or files with their names as ``discovery.output_names`` gives them.
@@ -47,7 +67,7 @@ def predict_files(
         with open_output(output, names, segmenter.settings, kinds, settings, tables, overwrite=overwrite) as folder:
             errors: dict[Path, str | None] = {}
             try:
-                _predict_all(Job(segmenter, outputs, folder), errors, progress or (lambda _: None))
+                _predict_all(_Job(segmenter, outputs, folder), errors, progress or (lambda _: None))
             except BaseException:
                 with suppress(OSError):
                     write_tables(folder, [source for source in folder.todo if source not in errors])
@@ -62,7 +82,7 @@ def predict_files(
     return replace(summary, failures=failures, skipped=len(names) - len(folder.todo), passed_over=passed_over)
 
 
-def _predict_all(job: Job, errors: dict[Path, str | None], progress: Callable[[str], None]) -> None:
+def _predict_all(job: _Job, errors: dict[Path, str | None], progress: Callable[[str], None]) -> None:
     """Still images are done several at once, and recorded here in order. A clip then has all the workers.
 
     Each input that is dealt with is entered in ``errors``, with None if it did not fail.
@@ -78,18 +98,18 @@ def _predict_all(job: Job, errors: dict[Path, str | None], progress: Callable[[s
             try:
                 if isinstance(outcome, BaseException):
                     raise outcome
-                drafts = outcome or predict_clip(source, job, lambda text: progress(f"{position}, {text}"))  # noqa: B023
+                drafts = outcome or _predict_clip(source, job, lambda text: progress(f"{position}, {text}"))  # noqa: B023
                 drafts.record["precision"] = segmenter.precision
                 folder.publish(drafts)
                 errors[source] = None
             except FILE_ERRORS as error:
-                if is_disk_failure(error):
+                if isinstance(error, OSError) and error.errno in DISK_FAILURES:
                     raise
                 errors[source] = message = explain(source, error)
                 folder.record_failure(source, message)
 
 
-def _try_still(source: Path, segment: Callable[..., Result], *, job: Job) -> Drafts | BaseException | None:
+def _try_still(source: Path, segment: Callable[..., Result], *, job: _Job) -> Drafts | BaseException | None:
     """A still image's drafts, or its error; None for a clip."""
     _, outputs, folder = job
     try:
@@ -104,8 +124,86 @@ def _try_still(source: Path, segment: Callable[..., Result], *, job: Job) -> Dra
         if outputs.masks:
             with source_format_mask(source, name, drafts, errors) as add_mask:
                 add_mask(result.mask)
-        drafts.path(frames_file(name)).write_text(frame_line(Seen(result.shape, result.field_of_view, result.polyps)))
+        drafts.path(frames_file(name)).write_text(compact_json(describe_frame(result)) + "\n")
         drafts.record["error"] = errors[0] if errors else None
         return drafts
     except FILE_ERRORS as error:
         return error
+
+
+class _Step(NamedTuple):
+    """What a worker hands on of a clip's frame."""
+
+    findings: dict[str, Any]
+    polyps: list[Polyp]
+    mask: np.ndarray
+    overlay: np.ndarray | None
+    frame: int
+    time: float
+    duration: float
+    drafts: Drafts
+
+
+def _predict_clip(source: Path, job: _Job, progress: Callable[[str], None]) -> Drafts:
+    """Draft a clip's outputs and findings, with decoding, inference and encoding each on threads of their own.
+
+    One that breaks off keeps its whole frames, and is marked with the cause.
+    """
+    segmenter, outputs, folder = job
+    name, drafts = folder.names[source], folder.begin(source)
+    clip = open_clip(source)
+    if manual := segmenter.field_of_view:
+        manual.check_inside(clip.shape)
+
+    def work(item: tuple[Frame, Box, np.ndarray | None], segment: Callable[..., Result]) -> _Step:
+        frame, box, shape = item
+        result, drafts = segment(frame.rgb, box), Drafts(folder.scratch)
+        file = f"{frame.index:06d}.png"
+        write_maps(result, outputs, lambda kind: drafts.path(f"frames/{name}/{kind}/{file}"), mask=outputs.frame_masks)
+        overlay = _reduced(draw_overlay(frame.rgb, result, shape)) if outputs.overlays else None
+        findings = describe_frame(result, frame.index, frame.time)
+        return _Step(findings, result.polyps, result.mask, overlay, frame.index, frame.time, frame.duration, drafts)
+
+    def keep(tracks: list[Track]) -> None:
+        for track in tracks:
+            picture = f"events/{name}/{track.event}.jpg"
+            if outputs.overlays:
+                write_picture(drafts.path(picture), track.best.picture)
+            events.append(describe_event(track, picture))
+
+    tracker, count = Tracker(), 0
+    events: list[dict[str, Any]] = []
+    errors: list[str] = []
+    with ExitStack() as stack:
+        lines = stack.enter_context(drafts.path(frames_file(name)).open("w"))
+        video = stack.enter_context(write_video(drafts.path(f"overlays/{name}.mp4"), clip))
+        add_mask = stack.enter_context(source_format_mask(source, name, drafts, errors)) if outputs.masks else None
+        frames = with_steady_view(clip, manual, shapes=outputs.overlays)
+        steps = stack.enter_context(closing(segmenter.map(work, frames)))  # type: ignore[type-var]
+        try:
+            for count, step in enumerate(steps, 1):
+                tracks = tracker.add(step.polyps, step.frame, step.time, step.duration, step.overlay)
+                drafts.update(step.drafts)
+                for polyp, track in zip(step.findings["polyps"], tracks, strict=True):
+                    polyp["track"] = track
+                print(compact_json(step.findings), file=lines)
+                keep(tracker.take_events())
+                if step.overlay is not None:
+                    video.write(step.overlay, step.time, step.duration)
+                if add_mask:
+                    add_mask(step.mask)
+                progress(f"frame {count}" + (f" of {clip.frame_count}" if clip.frame_count else ""))
+        except InputError as error:
+            if not count:
+                raise
+            errors.append(explain(source, error))
+    keep(tracker.take_events(final=True))
+    drafts.record["events"] = sorted(events, key=lambda event: event["event"])
+    drafts.record["error"] = errors[0] if errors else None
+    return drafts
+
+
+def _reduced(picture: np.ndarray) -> np.ndarray:
+    while picture.shape[0] * picture.shape[1] > MAX_OVERLAY_PIXELS:
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_LINEAR)
+    return picture

@@ -7,7 +7,6 @@ with open_output(root, find_inputs(paths, root), model.settings, {"masks"}, over
         folder.publish(drafts)
 """
 
-import errno
 import hashlib
 import itertools
 import json
@@ -35,14 +34,13 @@ DEFAULT_SETTINGS = {"field_of_view": None, "precision": "auto"}
 Record = dict[str, Any]
 
 
-def is_disk_failure(error: BaseException) -> bool:
-    """Whether an error in writing one file would meet every other file too."""
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
-
-
 def frames_file(name: str) -> str:
     """The hidden file with a line of JSON for each of an input's frames, from which the tables are made."""
     return f"{STATE}/frames/{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}.jsonl"
+
+
+def compact_json(content: Any) -> str:
+    return json.dumps(content, separators=(",", ":"), allow_nan=False)
 
 
 class Drafts(dict[str, Path]):
@@ -239,7 +237,7 @@ def _upgrade(ledger: Ledger) -> None:
     for name, record in records.items():
         if frames := record.pop("frames"):
             hidden[frames_file(name)] = path = ledger.root / frames_file(name)
-            write_text(path, "".join(json.dumps(frame, separators=(",", ":")) + "\n" for frame in frames))
+            write_text(path, "".join(compact_json(frame) + "\n" for frame in frames))
             record |= run | {"kinds": sorted(kinds), "path": str(Path(record["file"]).absolute())}
             record["files"].append(frames_file(name))
     ledger.publish(hidden, [*records.values(), TABLES_WRITTEN])

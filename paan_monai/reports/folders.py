@@ -1,7 +1,7 @@
 """Finding the masks that a MASKS argument names, and pairing folders of predictions with them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +14,7 @@ from paan_monai.data.splits import fingerprint
 from paan_monai.errors import InputError, refuse
 from paan_monai.imaging.discovery import find_files
 from paan_monai.reports.published import paper_name
-from paan_monai.reports.records import Case, Source
-from paan_monai.reports.saved_maps import INDEX, KINDS, MAPS, file_name
+from paan_monai.reports.records import INDEX, KINDS, MAPS, Case, MapSource, file_name
 
 
 class Truth(NamedTuple):
@@ -93,7 +92,7 @@ def name_folders(folders: Sequence[Path]) -> dict[str, Path]:
     return names
 
 
-def pair_predictions(name: str, folder: Path, truths: Truths, data_fingerprint: str) -> Source:
+def pair_predictions(name: str, folder: Path, truths: Truths, data_fingerprint: str) -> MapSource:
     """Pair a folder of predictions with the test sets, noting what is left over on either side.
 
     It has a subfolder for each test set, which one set alone can do without. A set's folder holds the maps, or is the
@@ -104,7 +103,7 @@ def pair_predictions(name: str, folder: Path, truths: Truths, data_fingerprint: 
     root = folder / MAPS if (folder / MAPS / INDEX).is_file() else folder
     subfolders = list_folder(root).folders
     homes = {test_set: _home(test_set, subfolders) for test_set in truths}
-    source = Source(name=name, fingerprint=data_fingerprint)
+    source = MapSource(name=name, fingerprint=data_fingerprint)
     if len(homes) == 1 and not any(homes.values()):
         homes = dict.fromkeys(homes, root)
     elif len(homes) > 1:
@@ -134,32 +133,19 @@ def _home(test_set: str, folders: Sequence[Path]) -> Path | None:
     return alike[0] if alike else None
 
 
-def _pair_set(source: Source, test_set: str, home: Path, truths: Mapping[str, Truth]) -> None:
+def _pair_set(source: MapSource, test_set: str, home: Path, truths: Mapping[str, Truth]) -> None:
     # Beside loose maps, a folder called "masks" is more likely the truth than a prediction.
     loose = any(path.parent == home for path in find_files(home))
     predictions, masks, rescaled = ({} if loose else _by_name(home / kind) for kind in KINDS.values())
     if not predictions:
         predictions, masks = masks or _by_name(home), {}
-    free = _unmarked(name for name in predictions if name not in truths)
+    # Without a mask's mark, so that X pairs with X_mask either way round.
+    free = {MASK_MARK.sub("", name): name for name in predictions if name not in truths}
     for name, truth in truths.items():
         found = name if name in predictions else free.pop(MASK_MARK.sub("", name), None)
         if found is None:
             source.skipped.append(f"{test_set}/{name}")
             continue
-        source.cases.append(
-            Case(
-                test_set=test_set,
-                name=name,
-                truth=truth.mask,
-                image=truth.image,
-                probabilities=predictions.pop(found),
-                mask=masks.get(found),
-                rescaled=rescaled.get(found),
-            )
-        )
+        maps = predictions.pop(found), masks.get(found), rescaled.get(found)
+        source.cases.append(Case(test_set, name, truth.mask, truth.image, *maps))
     source.unmatched += map(str, predictions.values())
-
-
-def _unmarked(names: Iterable[str]) -> dict[str, str]:
-    """Names by what is left of them without a mask's mark, so that ``X`` pairs with ``X_mask`` either way round."""
-    return {MASK_MARK.sub("", name): name for name in names}

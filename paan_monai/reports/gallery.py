@@ -10,7 +10,7 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_map
 from paan_monai.imaging.pictures import draw_comparison
-from paan_monai.reports.records import Case, Record, Source
+from paan_monai.reports.records import Case, MapSource, Record
 from paan_monai.reports.sections import Sets, common_frames
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
 from paan_monai.segmentation.tissue import tissue_only
@@ -45,7 +45,7 @@ class _View(NamedTuple):
 class Gallery:
     """Draws the records of scored sources. Where a frame is not at hand, the prediction stands in for it."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[MapSource]) -> None:
         self._cases = {(source.name, case.test_set, case.name): case for source in sources for case in source.cases}
 
     def worst_cases(self, model: str, records: Sequence[Record]) -> list[Picture]:

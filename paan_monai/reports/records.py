@@ -1,20 +1,28 @@
-"""What is scored (cases), and what scoring gives (records)."""
+"""What is scored (cases) and what scoring gives (records).
+
+An evaluation can save its cases in ``maps/``, from which a report is made without running the model again.
+"""
 
 import math
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from paan_monai.errors import InputError, refuse
+from paan_monai.files import versioned_json, write_json
 from paan_monai.imaging.discovery import natural_key
 from paan_monai.imaging.frames import read_shape
-from paan_monai.imaging.masks import check_same_size, read_map, read_mask
+from paan_monai.imaging.masks import check_same_size, read_map, read_mask, write_map, write_mask
+from paan_monai.imaging.pictures import write_picture
 from paan_monai.metrics.operating_point import Candidates
+from paan_monai.metrics.protocols import to_codes
 from paan_monai.metrics.regions import RegionScores, match_regions
 from paan_monai.metrics.scores import ImageScores, score_image
 from paan_monai.reports.published import table_order
@@ -24,9 +32,12 @@ from paan_monai.threads import in_threads
 LARGE_PIXELS = 2_500_000  # more than full HD
 # To bound memory, frames over 4K are scored one at a time, and other large ones three at a time.
 _GATES = {9_000_000: threading.Semaphore(1), LARGE_PIXELS: threading.Semaphore(3)}
+FORMAT_VERSION = 1
+MAPS, INDEX = "maps", "paan-maps.json"
+KINDS = {"probabilities": "probabilities", "mask": "masks", "rescaled": "rescaled"}  # the folder of each Case field
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class Case:
     """The files of one frame of a test set.
 
@@ -68,7 +79,7 @@ class Record:
 
 
 @dataclass(kw_only=True)
-class Source:
+class MapSource:
     """One model's predictions on the test sets.
 
     Attributes:
@@ -97,29 +108,22 @@ class Source:
 
 
 def score_frame(
-    test_set: str,
-    name: str,
-    *,
-    probabilities: np.ndarray,
-    mask: np.ndarray,
-    truth: np.ndarray,
-    rescaled: np.ndarray,
-    protocols: Sequence[str],
-    details: bool,
-) -> Record:
-    """Score a frame under each protocol, ``rescaled`` being the map for those that rescale.
+    probabilities: np.ndarray, rescaled: np.ndarray, mask: np.ndarray, truth: np.ndarray, protocols: Sequence[str]
+) -> dict[str, ImageScores]:
+    """A frame's scores under each protocol, ``rescaled`` being the map for those that rescale."""
+    return {
+        protocol: score_image(probabilities if protocol == "fixed" else rescaled, truth, protocol, mask)
+        for protocol in dict.fromkeys(protocols)
+    }
+
+
+def score_source(source: MapSource, protocols: Sequence[str], *, details: bool) -> None:
+    """Read and score a source's cases on several threads, filling its ``records`` and ``failed``.
 
     ``details`` adds what a report needs: the ``fixed`` scores and the regions.
     """
-    scores = {
-        protocol: score_image(probabilities if protocol == "fixed" else rescaled, truth, protocol, mask)
-        for protocol in dict.fromkeys([*protocols, "fixed"] if details else protocols)
-    }
-    return Record(test_set, name, scores, match_regions(mask, truth) if details else None)
-
-
-def score_source(source: Source, protocols: Sequence[str], *, details: bool) -> None:
-    """Read and score a source's cases on several threads, filling its ``records`` and ``failed``."""
+    if details:
+        protocols = [*protocols, "fixed"]
 
     def work(case: Case) -> Record | str:
         try:
@@ -127,16 +131,9 @@ def score_source(source: Source, protocols: Sequence[str], *, details: bool) -> 
             with next((gate for least, gate in _GATES.items() if pixels > least), nullcontext()):
                 probabilities = read_map(case.probabilities)
                 mask, truth = case.read_masks(probabilities)
-                return score_frame(
-                    case.test_set,
-                    case.name,
-                    probabilities=probabilities,
-                    mask=mask,
-                    truth=truth,
-                    rescaled=read_map(case.rescaled) if case.rescaled and {*protocols} != {"fixed"} else probabilities,
-                    protocols=protocols,
-                    details=details,
-                )
+                rescaled = read_map(case.rescaled) if case.rescaled and {*protocols} != {"fixed"} else probabilities
+                scores = score_frame(probabilities, rescaled, mask, truth, protocols)
+                return Record(case.test_set, case.name, scores, match_regions(mask, truth) if details else None)
         except InputError as error:
             return str(error)
 
@@ -145,3 +142,48 @@ def score_source(source: Source, protocols: Sequence[str], *, details: bool) -> 
     source.failed = [outcome for outcome in outcomes if isinstance(outcome, str)]
     if not source.records:
         refuse(source.failed, f"No frame of {source.name} could be scored.")
+
+
+def file_name(text: str) -> str:
+    """A name as one visible part of a path, with what a file system would take amiss written as ``%2F``."""
+    return re.sub(r'^\.|[%/\\:*?"<>|\x00-\x1f]', lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def _files(maps: Path, test_set: str, name: str) -> dict[str, Path]:
+    folder = maps / file_name(test_set)
+    file = "/".join(file_name(part) if part == ".." else part for part in f"{name}.png".split("/") if part)
+    return {field: folder / kind / file for field, kind in KINDS.items()}
+
+
+def save_maps(maps: Path, test_set: str, name: str, probabilities: np.ndarray, mask: np.ndarray) -> None:
+    """Save a frame's (H, W) float probabilities, as they are and rescaled, and its bool mask."""
+    files = _files(maps, test_set, name)
+    write_map(files["probabilities"], probabilities)
+    write_picture(files["rescaled"], to_codes(probabilities, rescale=True))
+    write_mask(files["mask"], mask)
+
+
+def write_index(maps: Path, frames: Sequence[dict[str, Any]], **about: Any) -> None:
+    """List the saved frames, each with its ``test_set``, ``name``, ``image``, ``truth`` (or "") and ``candidates``.
+
+    ``about`` holds the data's ``fingerprint``, the ``protocols`` and the model's ``settings``.
+    """
+    write_json(maps / INDEX, {"format_version": FORMAT_VERSION, **about, "frames": frames})
+
+
+def read_evaluation(name: str, folder: Path) -> tuple[MapSource, list[str]]:
+    """An evaluation folder as a source that is ready to be scored, and the protocols that it was evaluated under."""
+    advice = "Evaluate again with --report or save_maps."
+    with versioned_json(folder / MAPS / INDEX, FORMAT_VERSION, "the list of saved maps", advice) as index:
+        settings = ModelSettings(**index["settings"]) if "settings" in index else None  # release 0.2.1 kept none
+        source = MapSource(name=name, fingerprint=index["fingerprint"], settings=settings)
+        for frame in index["frames"]:
+            truth, image = (Path(frame[key]) if frame[key] else None for key in ("truth", "image"))
+            candidates = _candidates(**frame["candidates"]) if settings else None
+            files = _files(folder / MAPS, frame["test_set"], frame["name"])
+            source.cases.append(Case(frame["test_set"], frame["name"], truth, image, **files, candidates=candidates))
+        return source, index["protocols"]
+
+
+def _candidates(logits: list[float], marked: list[int], hits: list[int], polyp: int) -> Candidates:
+    return Candidates(np.array(logits, np.float32), np.array(marked), np.array(hits), polyp)

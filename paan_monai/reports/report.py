@@ -1,12 +1,13 @@
-"""Writing a report: one self-contained HTML page, and its tables as CSV, Markdown and LaTeX."""
+"""Writing a report: one self-contained HTML page with its curves, and its tables as CSV, Markdown and LaTeX."""
 
 import base64
+import io
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
 from paan_monai import __version__
 from paan_monai.errors import InputError, refuse
@@ -15,26 +16,16 @@ from paan_monai.imaging.pictures import MASK_COLOUR, TRUTH_COLOUR
 from paan_monai.ledger import Results
 from paan_monai.reports import gallery, sections
 from paan_monai.reports.folders import Truth, Truths, name_folders, pair_predictions
-from paan_monai.reports.plots import draw_curves, line_style
-from paan_monai.reports.records import Source, score_source
+from paan_monai.reports.records import MapSource, read_evaluation, score_source
 from paan_monai.reports.results import FORMAT_VERSION, fingerprints, write_per_image
-from paan_monai.reports.saved_maps import read_evaluation
-from paan_monai.reports.sections import Curves, Sets
+from paan_monai.reports.sections import Curve, Curves, Sets
 from paan_monai.reports.tables import Table, printable, to_csv, to_latex, to_markdown
 
 PAGE = "report.html"
-_CSV_FILES = (
-    "table1",
-    "differences",
-    "sizes",
-    "polyps",
-    "false_alarms",
-    "sensitivity",
-    "floors",
-    "thresholds",
-    "frames",
-)
-FILES = (*(f"{name}.csv" for name in _CSV_FILES), "tables.md", "tables.tex", PAGE)
+_TABLES = ("table1", "differences", "sizes", "polyps", "false_alarms", "sensitivity")
+FILES = (*(f"{name}.csv" for name in (*_TABLES, "floors", "thresholds", "frames")), "tables.md", "tables.tex", PAGE)
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # safe for colour blindness
+STYLES = ("solid", "dashed", "dotted")
 
 
 def report_folders(
@@ -69,16 +60,15 @@ def report_folders(
     return page
 
 
-def write_report(report: Results, sources: Sequence[Source], protocols: Sequence[str]) -> Path:
+def write_report(report: Results, sources: Sequence[MapSource], protocols: Sequence[str]) -> Path:
     """Write the ``FILES`` of sources that were scored with ``details``, and return the page's path."""
     sets = sections.group_by_set(sources)
-    tables = {
-        "table1": sections.main_table(sets, protocols),
-        **({"differences": sections.difference_table(sets, protocols)} if len(sources) > 1 else {}),
-        "sizes": sections.size_table(sets),
-        "polyps": sections.polyp_table(sets),
-        "false_alarms": sections.false_alarm_table(sets),
-    }
+    tables = {"table1": sections.main_table(sets, protocols)}
+    if len(sources) > 1:
+        tables["differences"] = sections.difference_table(sets, protocols)
+    tables["sizes"] = sections.size_table(sets)
+    tables["polyps"] = sections.polyp_table(sets)
+    tables["false_alarms"] = sections.false_alarm_table(sets)
     tables["table1"].notes += [
         f"{len(source.failed)} files of {source.name} could not be scored and are left out."
         for source in sources
@@ -92,25 +82,24 @@ def write_report(report: Results, sources: Sequence[Source], protocols: Sequence
     page = _render(sources, sets, tables, by_threshold, by_floor)
 
     fingerprint = fingerprints(sources)
-    signed = [
-        replace(table, notes=[*table.notes, f"Data fingerprint: {fingerprint or 'none'}."]) for table in tables.values()
-    ]
+    for table in tables.values():  # the page gives it once, at its top
+        table.notes.append(f"Data fingerprint: {fingerprint or 'none'}.")
     with report.writing() as drafts:
         for name, table in (tables | points).items():
             write_text(drafts / f"{name}.csv", to_csv(table, fingerprint=fingerprint, format_version=FORMAT_VERSION))
         write_per_image(drafts / "frames.csv", sources, protocols)
-        write_text(drafts / "tables.md", "\n".join(map(to_markdown, signed)))
-        latex = ["% Needs \\usepackage{booktabs,graphicx}", *map(to_latex, signed)]
+        write_text(drafts / "tables.md", "\n".join(map(to_markdown, tables.values())))
+        latex = ["% Needs \\usepackage{booktabs,graphicx}", *map(to_latex, tables.values())]
         write_text(drafts / "tables.tex", "\n".join(latex))
         write_text(drafts / PAGE, page)
     return report.root / PAGE
 
 
 def _render(
-    sources: Sequence[Source], sets: Sets, tables: Mapping[str, Table], by_threshold: Curves, by_floor: Curves
+    sources: Sequence[MapSource], sets: Sets, tables: Mapping[str, Table], by_threshold: Curves, by_floor: Curves
 ) -> str:
     def plots(curves: Curves, **axes: Any) -> dict[str, bytes]:
-        return {name: draw_curves({models.index(m): own[m] for m in own}, **axes) for name, own in curves.items()}
+        return {name: _draw_curves({models.index(m): own[m] for m in own}, **axes) for name, own in curves.items()}
 
     models = [source.name for source in sources]
     pictures = gallery.Gallery(sources)
@@ -129,10 +118,33 @@ def _render(
         sources=sources,
         tables=tables,
         published=sections.PUBLISHED,
-        legend={model: line_style(index) for index, model in enumerate(models)},
+        legend={model: _line_style(index) for index, model in enumerate(models)},
         by_threshold=plots(by_threshold, xlabel="Threshold", ylabel="Mean Dice", xlim=(0, 1)),
         by_floor=plots(by_floor, xlabel="False alarms", ylabel="Sensitivity"),
         grid=pictures.grid(sets, models),
         worst={group: found for group, found in worst.items() if found},
         colours={"truth": TRUTH_COLOUR, "prediction": MASK_COLOUR},
     )
+
+
+def _line_style(index: int) -> tuple[str, str]:
+    """The colour and dashes of the index-th model, in words that both Matplotlib and CSS know."""
+    return COLOURS[index % len(COLOURS)], STYLES[index // len(COLOURS) % len(STYLES)]
+
+
+def _draw_curves(curves: Mapping[int, Curve], **options: Any) -> bytes:
+    """An SVG of curves by the model's index, on axes with these options. Names stay out of it: the page gives them."""
+    figure = Figure(figsize=(3.6, 2.7))
+    axes = figure.add_axes((0.2, 0.18, 0.76, 0.78), **options)
+    for index, (points, marked) in curves.items():
+        colour, style = _line_style(index)
+        axes.plot(*points.T, color=colour, linestyle=style)
+        if marked is not None:
+            axes.plot(*points[marked], "o", color=colour)
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(min(low, high - 0.1), -0.02), min(high + 0.01, 1.02))
+    axes.grid(color="#e4e4e4")
+    axes.spines[["top", "right"]].set_visible(False)
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return svg.getvalue()

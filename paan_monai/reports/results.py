@@ -1,24 +1,85 @@
 """The results of scoring as they are printed and stored: Table 1, ``scores.json`` and ``per_image.csv``."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from paan_monai.files import versioned_json, write_text
 from paan_monai.metrics.protocols import PROTOCOLS
 from paan_monai.metrics.regions import RegionScores
 from paan_monai.metrics.scores import METRICS, Summary, summarise
-from paan_monai.reports.details import Details, describe
 from paan_monai.reports.published import TEST_SETS, paper_name, table_order
-from paan_monai.reports.records import Source
-from paan_monai.reports.saved_maps import INDEX, KINDS, MAPS
+from paan_monai.reports.records import INDEX, KINDS, MAPS, MapSource, Record
 from paan_monai.reports.tables import Cell, Table, to_csv
 
+SIZES = ("under 1%", "1 to 5%", "5 to 20%", "from 20%")  # of the frame
+_SIZE_EDGES = (0.01, 0.05, 0.2)
 FORMAT_VERSION = 1
 SCORES, PER_IMAGE = "scores.json", "per_image.csv"
 EVALUATION_FILES = (*(f"{MAPS}/*/{kind}/**/*.png" for kind in KINDS.values()), f"{MAPS}/{INDEX}", PER_IMAGE, SCORES)
 NOT_MEASURED = "not measured"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    """What a set's means hide, under ``fixed``: its ``RegionScores`` in total. A figure with nothing to count is None.
+
+    Attributes:
+        sensitivity: found / polyps.
+        precision: correct / marks, the marks on polyp-free frames included.
+        hd95: the mean over the ``hd95_count`` frames that have both a polyp and a mark, in pixels.
+        dice_by_size: for each of ``SIZES``, the ``count`` of frames and their mean ``dice``.
+    """
+
+    polyps: int
+    found: int
+    sensitivity: float | None
+    marks: int
+    correct: int
+    precision: float | None
+    hd95: float | None
+    hd95_count: int
+    dice_by_size: dict[str, dict[str, float | None]]
+
+
+def dice_by_size(records: Sequence[Record]) -> dict[str, np.ndarray]:
+    """The Dice of the frames in each class of size."""
+    classes: dict[str, list[float]] = {size: [] for size in SIZES}
+    for scores in (record.scores["fixed"] for record in records):
+        if scores.polyp_share:
+            classes[SIZES[bisect_right(_SIZE_EDGES, scores.polyp_share)]].append(scores.dice)
+    return {size: np.array(dice) for size, dice in classes.items()}
+
+
+def boundary_distances(records: Sequence[Record]) -> np.ndarray:
+    return np.array([record.regions.hd95 for record in records if record.regions and record.regions.hd95 is not None])
+
+
+def describe(records: Sequence[Record]) -> Details:
+    """Sum up the records of one test set, which were scored with ``details``."""
+    polyps, found, marks, correct = (
+        sum(getattr(record.regions, name) for record in records) for name in ("polyps", "found", "marks", "correct")
+    )
+    distances = boundary_distances(records)
+    return Details(
+        polyps=polyps,
+        found=found,
+        sensitivity=found / polyps if polyps else None,
+        marks=marks,
+        correct=correct,
+        precision=correct / marks if marks else None,
+        hd95=_mean(distances),
+        hd95_count=len(distances),
+        dice_by_size={size: {"count": len(dice), "dice": _mean(dice)} for size, dice in dice_by_size(records).items()},
+    )
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
 
 
 @dataclass(frozen=True)
@@ -30,7 +91,7 @@ class Scores:
     details: dict[str, Details]
 
 
-def collect(sources: Sequence[Source], protocols: Sequence[str]) -> dict[str, Any]:
+def collect(sources: Sequence[MapSource], protocols: Sequence[str]) -> dict[str, Any]:
     """The content of ``scores.json``. Where there is only one result, its keys stand at the top as well."""
     results = []
     for source in sources:
@@ -43,16 +104,12 @@ def collect(sources: Sequence[Source], protocols: Sequence[str]) -> dict[str, An
         kind: {source.name: getattr(source, kind) for source in sources if getattr(source, kind)}
         for kind in ("skipped", "unmatched", "failed")
     }
+    about = {"format_version": FORMAT_VERSION, "fingerprint": fingerprints(sources)}
     only = results[0] if len(results) == 1 else {}
-    return {
-        "format_version": FORMAT_VERSION,
-        "fingerprint": fingerprints(sources),
-        **only,
-        "results": results,
-    } | left_out
+    return {**about, **only, "results": results, **left_out}
 
 
-def fingerprints(sources: Iterable[Source]) -> str:
+def fingerprints(sources: Iterable[MapSource]) -> str:
     return " ".join(dict.fromkeys(source.fingerprint for source in sources if source.fingerprint))
 
 
@@ -92,18 +149,17 @@ def summary_table(content: dict[str, Any], *, unmeasured: bool = True) -> Table:
     if len({result["model"] for result in results}) == 1:
         del labels["model"]
     columns = labels | {"count": "Images"} | METRICS
-    table = Table(title="Table 1", header=list(columns.values()), labels=len(labels))
+    table = Table("Table 1", list(columns.values()), labels=len(labels))
     table.digits = dict.fromkeys(METRICS.values(), 4)
-    sets = {result["test_set"] for result in results}
-    for test_set in with_unmeasured(sets):
+    for test_set in with_unmeasured(result["test_set"] for result in results):
         own = [result for result in results if result["test_set"] == test_set]
-        polyps = [result for result in own if _summary(result).has_polyps]
-        table.rows += [[result[key] for key in columns] for result in polyps]
+        table.rows += [[result[key] for key in columns] for result in own if _summary(result).has_polyps]
         if unmeasured and not own:
             table.rows.append([test_set, NOT_MEASURED, *[""] * (len(columns) - 2)])
         table.notes += [_polyp_free_note(result, labels) for result in own if result["polyp_free"]]
     table.notes += protocol_notes(list(dict.fromkeys(result["protocol"] for result in results)))
-    table.notes += [f"Data fingerprint: {content['fingerprint']}"] if content["fingerprint"] else []
+    if content["fingerprint"]:
+        table.notes.append(f"Data fingerprint: {content['fingerprint']}")
     return table
 
 
@@ -114,7 +170,7 @@ def _polyp_free_note(result: dict[str, Any], labels: Iterable[str]) -> str:
     )
 
 
-def write_per_image(path: Path, sources: Sequence[Source], protocols: Sequence[str]) -> None:
+def write_per_image(path: Path, sources: Sequence[MapSource], protocols: Sequence[str]) -> None:
     """Write a CSV file with one row for each model, frame and protocol. The regions are those under ``fixed``."""
     scores, regions = ["counted", *METRICS, "polyp_share", "marked_share"], [f.name for f in fields(RegionScores)]
     rows: list[list[Cell]] = [
@@ -128,4 +184,4 @@ def write_per_image(path: Path, sources: Sequence[Source], protocols: Sequence[s
         for protocol in protocols
     ]
     header = ["model", "test_set", "name", "protocol", *scores, *regions, "fingerprint"]
-    write_text(path, to_csv(Table(title="Frames", header=header, labels=4, rows=rows), format_version=FORMAT_VERSION))
+    write_text(path, to_csv(Table("Frames", header, labels=4, rows=rows), format_version=FORMAT_VERSION))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +11,12 @@ from paan_monai.metrics.operating_point import calibration_error, trade_off
 from paan_monai.metrics.protocols import LEVELS
 from paan_monai.metrics.regions import MIN_OVERLAP
 from paan_monai.metrics.scores import METRICS, metric_columns, summarise
-from paan_monai.reports import published
-from paan_monai.reports.details import SIZES, boundary_distances, describe, dice_by_size
-from paan_monai.reports.plots import Curve
-from paan_monai.reports.records import Record, Source
-from paan_monai.reports.results import NOT_MEASURED, protocol_notes, with_unmeasured
+from paan_monai.reports import published, results
+from paan_monai.reports.records import MapSource, Record
 from paan_monai.reports.statistics import RESAMPLES, bootstrap, rate
 from paan_monai.reports.tables import Cell, Published, Table
 
 Sets = dict[str, dict[str, list[Record]]]  # by test set, then by model
-Curves = dict[str, dict[str, Curve]]  # likewise
 ALARM_RATES = (0.01, 0.02, 0.05)
 PUBLISHED = "published"
 INTERVALS = (
@@ -28,7 +25,17 @@ INTERVALS = (
 )
 
 
-def group_by_set(sources: Sequence[Source]) -> Sets:
+class Curve(NamedTuple):
+    """(points, 2) of x and y, and the index of a point to mark."""
+
+    points: np.ndarray
+    marked: int | None = None
+
+
+Curves = dict[str, dict[str, Curve]]  # by test set, then by model
+
+
+def group_by_set(sources: Sequence[MapSource]) -> Sets:
     sets: Sets = {}
     for source in sources:
         for test_set, records in source.by_set().items():
@@ -46,14 +53,12 @@ def with_polyps(sets: Sets) -> Iterator[tuple[str, str, list[Record]]]:
 
 def main_table(sets: Sets, protocols: Sequence[str]) -> Table:
     """Table 1: measured rows with intervals, and below them the paper's rows for the same test set."""
-    table = Table(
-        title="Table 1: scores", header=["Test set", "Model", "Protocol", "Images", *METRICS.values()], labels=3
-    )
-    table.notes = [*protocol_notes(protocols), INTERVALS]
-    for test_set in with_unmeasured(sets):
+    table = Table("Table 1: scores", ["Test set", "Model", "Protocol", "Images", *METRICS.values()], labels=3)
+    table.notes = [*results.protocol_notes(protocols), INTERVALS]
+    for test_set in results.with_unmeasured(sets):
         paper = published.paper_name(test_set)
         if test_set not in sets:
-            table.rows.append([test_set, None, NOT_MEASURED, *[None] * (1 + len(METRICS))])
+            table.rows.append([test_set, None, results.NOT_MEASURED, *[None] * (1 + len(METRICS))])
         for _, model, records in with_polyps({test_set: sets.get(test_set, {})}):
             for protocol in protocols:
                 columns = metric_columns(record.scores[protocol] for record in records)
@@ -87,7 +92,7 @@ def common_frames(models: dict[str, list[Record]]) -> list[list[Record]]:
 def difference_table(sets: Sets, protocols: Sequence[str]) -> Table:
     """Each pair of models' mean difference on the frames that both have."""
     header = ["Test set", "Model", "Minus", "Protocol", "Images", *METRICS.values()]
-    table = Table(title="Paired differences", header=header, labels=4)
+    table = Table("Paired differences", header, labels=4)
     for test_set, models in sets.items():
         for pair in combinations(models, 2):
             both = common_frames({model: models[model] for model in pair})
@@ -106,31 +111,21 @@ def difference_table(sets: Sets, protocols: Sequence[str]) -> Table:
 
 
 def size_table(sets: Sets) -> Table:
-    table = Table(title="Dice by polyp size", header=["Test set", "Model"], labels=2)
-    table.header += [title for size in SIZES for title in (f"Images {size}", f"Dice {size}")]
+    table = Table("Dice by polyp size", ["Test set", "Model"], labels=2)
+    table.header += [title for size in results.SIZES for title in (f"Images {size}", f"Dice {size}")]
     table.notes = ["Protocol fixed. Size is the share of the frame that its mask covers.", INTERVALS]
     for test_set, model, records in with_polyps(sets):
         row: list[Cell] = [test_set, model]
-        for dice in dice_by_size(records).values():
+        for dice in results.dice_by_size(records).values():
             row += [len(dice), bootstrap({"dice": dice}).get("dice")]
         table.rows.append(row)
     return table
 
 
 def polyp_table(sets: Sets) -> Table:
-    header = [
-        "Test set",
-        "Model",
-        "Polyps",
-        "Found",
-        "Sensitivity",
-        "Marks",
-        "Correct",
-        "Precision",
-        "HD95",
-        "HD95 images",
-    ]
-    table = Table(title="Polyps found, and boundary distance", header=header, labels=2, digits={"HD95": 1})
+    header = ["Test set", "Model", "Polyps", "Found", "Sensitivity", "Marks", "Correct", "Precision"]
+    header += ["HD95", "HD95 images"]
+    table = Table("Polyps found, and boundary distance", header, labels=2, digits={"HD95": 1})
     table.notes = [
         f"Protocol fixed. A polyp is found when {MIN_OVERLAP:.0%} of it is marked, and a mark (a region of the mask) "
         f"is correct when {MIN_OVERLAP:.0%} of it lies on polyp. Rates have 95% Wilson intervals.",
@@ -138,17 +133,16 @@ def polyp_table(sets: Sets) -> Table:
         "leaves out frames in which nothing is marked, so read it beside the sensitivity.",
     ]
     for test_set, model, records in with_polyps(sets):
-        totals = describe(records)
+        totals = results.describe(records)
         row: list[Cell] = [test_set, model, totals.polyps, totals.found, rate(totals.found, totals.polyps)]
         row += [totals.marks, totals.correct, rate(totals.correct, totals.marks)]
-        table.rows.append([*row, bootstrap({"hd95": boundary_distances(records)}).get("hd95"), totals.hd95_count])
+        hd95 = bootstrap({"hd95": results.boundary_distances(records)}).get("hd95")
+        table.rows.append([*row, hd95, totals.hd95_count])
     return table
 
 
 def false_alarm_table(sets: Sets) -> Table:
-    table = Table(
-        title="False alarms", header=["Test set", "Model", "Polyp-free frames", "False alarms", "Rate"], labels=2
-    )
+    table = Table("False alarms", ["Test set", "Model", "Polyp-free frames", "False alarms", "Rate"], labels=2)
     for test_set, models in sets.items():
         for model, records in models.items():
             summary = summarise(record.scores["fixed"] for record in records)
@@ -166,7 +160,7 @@ def false_alarm_table(sets: Sets) -> Table:
 
 def threshold_curves(sets: Sets) -> tuple[Table, Curves]:
     """Mean Dice of the polyp frames at each of the 256 thresholds."""
-    table = Table(title="Threshold curve", header=["Test set", "Model", "Protocol", "Threshold", "Dice"], labels=3)
+    table = Table("Threshold curve", ["Test set", "Model", "Protocol", "Threshold", "Dice"], labels=3)
     curves: Curves = {}
     for test_set, model, records in with_polyps(sets):
         own = [record.scores["fixed"].dice_curve for record in records if record.scores["fixed"].counted]
@@ -176,12 +170,12 @@ def threshold_curves(sets: Sets) -> tuple[Table, Curves]:
     return table, curves
 
 
-def floor_curves(sets: Sets, sources: Sequence[Source]) -> tuple[Table, Table, Curves]:
+def floor_curves(sets: Sets, sources: Sequence[MapSource]) -> tuple[Table, Table, Curves]:
     """Sensitivity against false alarms as the confidence floor moves: a summary, every point, and the curves."""
     header = ["Test set", "Model", "Floor", "False alarms", "Sensitivity"]
-    table = Table(title="Confidence floors", header=[*header, "In use"], labels=2)
+    table = Table("Confidence floors", [*header, "In use"], labels=2)
     header += [*(f"At {share:.0%} alarms" for share in ALARM_RATES), "Calibration error", "Polyp-free frames"]
-    summary = Table(title="Sensitivity against false alarms", header=header, labels=2, digits={"Floor": 4})
+    summary = Table("Sensitivity against false alarms", header, labels=2, digits={"Floor": 4})
     summary.notes = [
         f"Sensitivity is the share of a set's polyp frames with {MIN_OVERLAP:.0%} of the polyp marked, at the "
         "confidence floor in use and at the best floor within each rate of alarms. False alarms are counted on the "

@@ -25,7 +25,7 @@ _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasc
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Table:
     """Rows of cells. The first ``labels`` columns are text, and ``digits`` gives a column's decimals if not 3."""
 
@@ -53,7 +53,7 @@ def _show(cell: Cell, digits: int) -> tuple[str, str]:
         case Estimate(value, low, high):
             return f"{value:z.{digits}f}", "" if low is None else f"({low:z.{digits}f}, {high:z.{digits}f})"
         case Published(value, doubtful):
-            return f"{value:.3f}{'?' * doubtful}", ""
+            return f"{value:.3f}{'?' if doubtful else ''}", ""
         case float():
             return f"{cell:z.{digits}f}", ""
     return "-" if cell is None else printable(str(cell)), ""
@@ -83,8 +83,8 @@ def to_csv(table: Table, **constants: str | int) -> str:
         columns.append([title, *(cell.value if isinstance(cell, Estimate | Published) else cell for cell in cells)])
         if any(isinstance(cell, Estimate) for cell in cells):
             columns += [[f"{title} {end}", *(getattr(cell, end, None) for cell in cells)] for end in ("low", "high")]
-        if any(isinstance(cell, Published) and cell.doubtful for cell in cells):
-            columns.append([f"{title} doubtful", *("yes" * getattr(cell, "doubtful", False) for cell in cells)])
+        if any(doubts := ["yes" if isinstance(cell, Published) and cell.doubtful else "" for cell in cells]):
+            columns.append([f"{title} doubtful", *doubts])
     columns += [[title, *[value] * len(table.rows)] for title, value in constants.items()]
     text = io.StringIO()
     csv.writer(text).writerows(map(inert, line) for line in zip(*columns, strict=True))

@@ -1,7 +1,13 @@
-"""Conducting a study: claim its folder, and make the runs that are missing."""
+"""Conducting a study: claim its folder, and make the runs that are missing, a few at a time."""
 
+import json
 import logging
-from collections.abc import Sequence
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +16,17 @@ from paan_monai.data.samples import Data
 from paan_monai.errors import InputError, at_least
 from paan_monai.files import claim
 from paan_monai.metrics.protocols import check_protocol
-from paan_monai.study.budget import RECORD, Budget, describe_budget, read_record, require_same, write_record
+from paan_monai.reports.tables import printable
 from paan_monai.study.figure import keep_examples
-from paan_monai.study.grid import VARIANTS, plan_runs
-from paan_monai.study.processes import run_all
+from paan_monai.study.grid import RECORD, VARIANTS, Budget, Run, describe_budget, plan_runs, read_record, write_record
 from paan_monai.study.report import check_report
-from paan_monai.workflow.configs import folders
+from paan_monai.threads import count_cores
+from paan_monai.workflow.configs import describe_changes, folders
 
 logger = logging.getLogger(__name__)
 _LOCK = ".lock"
+WORKER = (sys.executable, "-P", "-m", "paan_monai.study.worker")
+_THREADS = ("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
 
 def run_study(
@@ -53,15 +61,62 @@ def run_study(
         _bind(root, budget, found)
         check_report(root, protocol)
         logger.info("%d of %d runs are finished", len(runs) - len(missing), len(runs))
-        return run_all(missing, {"data": data, "recipe": recipe, "protocol": protocol, "overrides": overrides}, jobs)
+        return _run_all(missing, {"data": data, "recipe": recipe, "protocol": protocol, "overrides": overrides}, jobs)
 
 
 def _bind(root: Path, budget: Budget, data: Data) -> None:
     """A folder is bound to a budget once a run has left something of it, so a mistyped option can be corrected."""
     if any(any(root.glob(f"runs/*/{left}")) for left in ("checkpoint/*.pt", "model.*", "test-*/*")):
-        require_same(root, budget)
+        if changes := describe_changes(read_record(root)["budget"], budget):
+            raise InputError(
+                f"{root} holds runs of another budget: {changes}. Give the same data and settings to "
+                "continue it, --tables-only to read it, or another output folder."
+            )
         return
     if (root / RECORD).exists():
         read_record(root)  # refuses a file of that name that is not a study's
     write_record(root, budget, [])
     write_record(root, budget, keep_examples(root, data.tests))
+
+
+def _run_all(runs: Sequence[Run], job: Mapping[str, Any], jobs: int) -> list[str]:
+    """Give each run a process, so that one that crashes takes no other with it. Returns a message for each failure."""
+    environment = dict(os.environ)
+    if (at_once := min(jobs, len(runs))) > 1:
+        environment = dict.fromkeys(_THREADS, str(max(1, count_cores() // at_once))) | environment
+    waiting, failures = list(runs), []
+    active: dict[Run, tuple[subprocess.Popen, float]] = {}
+    with ExitStack() as workers:
+        while waiting or active:
+            while waiting and len(active) < jobs:
+                run = waiting.pop(0)
+                process = workers.enter_context(_start(run, job, environment))
+                workers.callback(process.kill)
+                active[run] = process, time.monotonic()
+                logger.info("%s started; its log is %s", run.name, run.log)
+            time.sleep(0.1)
+            for run in [run for run, (process, _) in active.items() if process.poll() is not None]:
+                process, started = active.pop(run)
+                if process.returncode:
+                    failures.append(f"{run.name} failed: {_cause(run, process.returncode)} See {run.log}")
+                    logger.error(failures[-1])
+                else:
+                    left = len(waiting) + len(active)
+                    logger.info("%s finished in %.0f s; %d left", run.name, time.monotonic() - started, left)
+    return failures
+
+
+def _start(run: Run, job: Mapping[str, Any], environment: Mapping[str, str]) -> subprocess.Popen:
+    run.folder.mkdir(parents=True, exist_ok=True)
+    with run.log.open("ab") as log:
+        process = subprocess.Popen(WORKER, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment)
+    assert process.stdin
+    process.stdin.write(json.dumps({**run._asdict(), **job}, default=str).encode() + b"\n")
+    return process
+
+
+def _cause(run: Run, status: int) -> str:
+    if status < 0:
+        return f"it was ended by signal {-status}. If memory ran out, give fewer --jobs."
+    last = run.log.read_text(errors="replace").strip().rpartition("\n")[2]
+    return printable(last)[:500] or f"exit status {status}."

@@ -1,11 +1,22 @@
-"""The networks that the study compares, and the runs that it makes of them."""
+"""What a study is made of: the networks, their runs, and the budget that all share, which ``study.json`` records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from paan_monai.data.layouts import find_validation
+from paan_monai.data.samples import Data
+from paan_monai.data.splits import fingerprint
 from paan_monai.errors import InputError, at_least
+from paan_monai.files import hash_file, versioned_json, write_json
 from paan_monai.reports.results import SCORES
+from paan_monai.workflow.configs import flag_or_path, folders, recipe_settings
+
+FORMAT_VERSION = 1
+RECORD = "study.json"
+_UNRECORDED = {"polyp_free", "val_dir", "cuda_graph", "compile"}  # the fingerprint stands for the two folders
+
+Budget = dict[str, Any]
 
 
 class Variant(NamedTuple):
@@ -27,10 +38,8 @@ BASELINES = {
     "unet++": Variant("U-Net++", {"architecture": "unet++"}),
 }
 VARIANTS = {PAAN: Variant("PAAN", {}), **ABLATIONS, **BASELINES}
-OWN_SETTINGS = {
-    *("architecture", "pfd_e", "pfd", "esa", "presence", "seed"),
-    *("model", "finetune", "resume", "output_dir", "dataset_dir"),
-}
+OWN_SETTINGS = {"architecture", "pfd_e", "pfd", "esa", "presence", "seed"}
+OWN_SETTINGS |= {"model", "finetune", "resume", "output_dir", "dataset_dir"}
 
 
 class Run(NamedTuple):
@@ -70,10 +79,39 @@ def plan_runs(root: Path, variants: Sequence[str], seeds: int, other_seeds: int)
     ]
 
 
-def find_runs(root: Path) -> list[Run]:
-    """Every run that has been started in the study's folder, by variant and then by seed."""
+def find_runs(root: Path, finished_under: str | None = None) -> list[Run]:
+    """The runs that have been started in a study's folder, or finished under a protocol, by variant and seed."""
     runs = []
     for name in VARIANTS:
         endings = [folder.name.rpartition("-seed")[2] for folder in root.glob(f"runs/{name}-seed*")]
         runs += sorted(Run(root, name, int(ending)) for ending in endings if ending.isdecimal())
-    return runs
+    return [run for run in runs if finished_under is None or run.scores(finished_under).is_file()]
+
+
+def describe_budget(recipe: str, overrides: Mapping[str, Any], data: Data) -> Budget:
+    """The settings that shape a result, with files and folders given by their content so that they may move."""
+    if taken := sorted(OWN_SETTINGS & overrides.keys()):
+        raise InputError(f"the study sets {', '.join(taken)} for each run. Leave that out.")
+    settings = {name: overrides.get(name, value) for name, value in recipe_settings(recipe).items()}
+    pretrained = flag_or_path(settings["pretrained"])
+    if isinstance(pretrained, Path) and not pretrained.is_file():
+        raise InputError(f"{pretrained}: no such file. Give --pretrained true, false or a file of backbone weights.")
+    settings["pretrained"] = hash_file(pretrained)[:16] if isinstance(pretrained, Path) else pretrained
+    held = find_validation(folders(settings["val_dir"]))
+    return {
+        "recipe": recipe,
+        **{name: value for name, value in settings.items() if name not in OWN_SETTINGS | _UNRECORDED},
+        "training_data": fingerprint(training=data.training, validation=data.validation + held),
+        "test_data": fingerprint(**data.tests),
+    }
+
+
+def read_record(root: Path) -> dict[str, Any]:
+    """The study's ``budget`` and the captions of its ``examples``."""
+    advice = "Give the output folder of a study, or an empty one."
+    with versioned_json(root / RECORD, FORMAT_VERSION, "the study's record", advice) as content:
+        return {name: content[name] for name in ("budget", "examples")}
+
+
+def write_record(root: Path, budget: Budget, examples: list[str]) -> None:
+    write_json(root / RECORD, {"format_version": FORMAT_VERSION, "budget": budget, "examples": examples})

@@ -20,6 +20,7 @@ from paan_monai.study.grid import BASELINES, VARIANTS, Run
 from paan_monai.workflow.configs import config_file
 from paan_monai.workflow.launch import evaluate, train
 
+PRECISION = "float32"  # whatever the device, so that all runs of a folder compare
 logger = logging.getLogger("paan_monai.study")
 
 
@@ -34,13 +35,13 @@ def carry_out(run: Run, data: str, recipe: str, protocol: str, overrides: dict[s
             segment_examples(run, data, device)
         trained.touch()
     logger.info("%s: evaluating", time.strftime("%X"))
-    options = {"model_name": variant.title, "protocol": protocol, "overwrite": True, "device": device}
-    evaluate(data, run.scores(protocol).parent, model=run.folder, **options)
+    options = {"model_name": variant.title, "protocol": protocol, "device": device, "precision": PRECISION}
+    evaluate(data, run.scores(protocol).parent, model=run.folder, overwrite=True, **options)
 
 
 def segment_examples(run: Run, data: str, device: str) -> None:
     """Segment the figure's frames as they are scored, and not the blanked copies that the study keeps."""
-    segment = Segmenter(run.folder, device=device)
+    segment = Segmenter(run.folder, device=device, precision=PRECISION)
     for index, (_, image, _) in enumerate(choose_examples(find_data(Path(data)).tests)):
         write_mask(example(run.folder, index, "mask"), segment(image).mask)
 

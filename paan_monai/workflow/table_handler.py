@@ -1,6 +1,5 @@
 """The handler that scores an evaluation, prints Table 1 and saves the results."""
 
-import os
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -18,8 +17,8 @@ from paan_monai.imaging.masks import check_same_size
 from paan_monai.ledger import Results
 from paan_monai.metrics.operating_point import find_candidates
 from paan_monai.metrics.protocols import check_protocol
-from paan_monai.reports import saved_maps
-from paan_monai.reports.records import LARGE_PIXELS, Record, Source, score_frame
+from paan_monai.metrics.regions import match_regions
+from paan_monai.reports.records import LARGE_PIXELS, MAPS, MapSource, Record, save_maps, score_frame, write_index
 from paan_monai.reports.results import EVALUATION_FILES, PER_IMAGE, SCORES, collect, summary_table, write_per_image
 from paan_monai.reports.tables import to_text
 from paan_monai.segmentation.settings import ModelSettings
@@ -99,23 +98,14 @@ class TableHandler:
         result, truth, test_set, name = (item[key] for key in ("segmentation", "truth", "test_set", "name"))
         mask = np.asarray(item["pred"][0]) > 0.5 if "pred" in item else result.mask
         check_same_size(item["label_path"], truth.shape, item["image_path"], mask.shape)
-        image, label = (item[key] and os.fspath(Path(item[key]).absolute()) for key in ("image_path", "label_path"))
+        image, label = (item[key] and str(Path(item[key]).absolute()) for key in ("image_path", "label_path"))
         entry = {"test_set": test_set, "name": name, "image": image, "truth": label}
         if self.save_maps:
-            saved_maps.save_maps(self._results.drafts / saved_maps.MAPS, test_set, name, result.probabilities, mask)
+            save_maps(self._results.drafts / MAPS, test_set, name, result.probabilities, mask)
             candidates = find_candidates(result, truth)._asdict()
             entry["candidates"] = {key: np.asarray(value).tolist() for key, value in candidates.items()}
-        record = score_frame(
-            test_set,
-            name,
-            probabilities=result.probabilities,
-            mask=mask,
-            truth=truth,
-            rescaled=result.probabilities,
-            protocols=self.protocols,
-            details=True,
-        )
-        return record, entry, result.settings
+        scores = score_frame(result.probabilities, result.probabilities, mask, truth, [*self.protocols, "fixed"])
+        return Record(test_set, name, scores, match_regions(mask, truth)), entry, result.settings
 
     def _finish(self) -> None:
         self._drain(0)
@@ -137,12 +127,12 @@ class TableHandler:
 
     def _write(self, frames: Sequence[Scored]) -> None:
         records, entries, settings = zip(*frames, strict=True)
-        source = Source(name=self.model, fingerprint=self.fingerprint, records=list(records))
+        source = MapSource(name=self.model, fingerprint=self.fingerprint, records=list(records))
         content, drafts = collect([source], self.protocols), self._results.drafts
         with self._held:
             if self.save_maps:
                 about = {"fingerprint": self.fingerprint, "protocols": self.protocols, "settings": asdict(settings[0])}
-                saved_maps.write_index(drafts / saved_maps.MAPS, entries, **about)
+                write_index(drafts / MAPS, entries, **about)
             write_per_image(drafts / PER_IMAGE, [source], self.protocols)
             write_json(drafts / SCORES, content)
         print(to_text(summary_table(content)), flush=True)

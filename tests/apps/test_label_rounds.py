@@ -6,9 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from paan_monai.apps.label.fine_tuning import divide, fine_tune, judge
-from paan_monai.apps.label.rounds import Record, Round
-from paan_monai.apps.label.served import ServedModel
+from paan_monai.apps.label.fine_tuning import History, Round, ServedModel, divide, fine_tune, judge
 from paan_monai.data.samples import Sample
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError
@@ -94,7 +92,7 @@ def test_a_failed_round_is_recorded_with_its_cause_and_changes_nothing(samples, 
     write_mask(samples[3].mask, np.ones((40, 40), bool))
     with pytest.raises(InputError, match=r"3\.png is 40x40"):
         fine_tune(tmp_path, samples, "fast", "cpu", {})
-    record = Record.read(tmp_path)
+    record = History.read(tmp_path)
     assert (record.rounds[0].outcome, record.hold_out, record.served("fast")) == ("failed", [], "fast")
     assert "3.png" in record.rounds[0].reason
 
@@ -107,12 +105,12 @@ def test_an_option_that_is_no_number_is_refused_before_a_round_begins(samples, t
 
 
 def test_each_starting_model_has_its_own_line_of_rounds(tmp_path):
-    record = Record.read(tmp_path)
+    record = History.read(tmp_path)
     for base, outcome in [("fast", "accepted"), ("accurate", "accepted"), ("fast", "rejected")]:
         record.rounds.append(Round(base=base, outcome=outcome, reason="", run=record.free_run().name))
     record.write()
     (tmp_path / "fine-tuning" / "round-004").mkdir()  # stopped before it was recorded
-    record = Record.read(tmp_path)
+    record = History.read(tmp_path)
     assert [record.served(base)[-9:] for base in ("fast", "accurate", "other")] == ["round-001", "round-002", "other"]
     assert record.free_run().name == "round-005"
 
@@ -122,7 +120,7 @@ def test_a_record_that_cannot_be_read_is_named(tmp_path, content):
     (tmp_path / "fine-tuning").mkdir()
     (tmp_path / "fine-tuning" / "rounds.json").write_text(content)
     with pytest.raises(InputError, match=r"rounds\.json: cannot read"):
-        Record.read(tmp_path)
+        History.read(tmp_path)
 
 
 def test_the_model_is_not_rebuilt_for_each_request(tiny_model, tmp_path):

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from paan_monai.cli.main import main
 from paan_monai.networks import build_network
-from paan_monai.study.cost import WHOLE, count_macs, measure
+from paan_monai.study.complexity import WHOLE, count_macs, measure
 from paan_monai.study.grid import VARIANTS
 
 

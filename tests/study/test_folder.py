@@ -12,12 +12,11 @@ from paan_monai.data.synthetic import write_synthetic
 from paan_monai.errors import InputError
 from paan_monai.files import write_json
 from paan_monai.metrics.scores import score_image
-from paan_monai.reports.records import Record, Source
+from paan_monai.reports.records import MapSource, Record
 from paan_monai.reports.results import collect
-from paan_monai.study import processes
-from paan_monai.study.budget import read_record
+from paan_monai.study import conduct
 from paan_monai.study.conduct import run_study
-from paan_monai.study.grid import find_runs, plan_runs
+from paan_monai.study.grid import find_runs, plan_runs, read_record
 from paan_monai.study.report import write_report
 
 LEAVE_MODEL = "(folder / 'model.json').touch()"
@@ -30,7 +29,7 @@ def worker(monkeypatch):
             "import json, os, pathlib, sys, time; job = json.loads(input()); root = pathlib.Path(job['root'])\n"
             "folder = root / 'runs' / '{variant}-seed{seed}'.format(**job)\n"
         )
-        monkeypatch.setattr(processes, "WORKER", (sys.executable, "-S", "-c", start + code))
+        monkeypatch.setattr(conduct, "WORKER", (sys.executable, "-S", "-c", start + code))
 
     return replace
 
@@ -153,7 +152,7 @@ def finish(run, protocol="fixed"):
         for name, truths in sets.items()
         for number, truth in enumerate(truths)
     ]
-    source = Source(name="PAAN", fingerprint=read_record(run.root)["budget"]["test_data"], records=records)
+    source = MapSource(name="PAAN", fingerprint=read_record(run.root)["budget"]["test_data"], records=records)
     write_json(run.scores(protocol), collect([source], [protocol]))
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from paan_monai.study.noise import difference, verdict
+from paan_monai.study.report import difference, verdict
 
 PAAN = [0.80, 0.81, 0.82, 0.83, 0.84]
 

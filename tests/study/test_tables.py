@@ -3,10 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from paan_monai.reports.published import COLUMNS, ROWS, TEST_SETS
+from paan_monai.reports.published import COLUMNS, ROWS, SEEDS, TEST_SETS
 from paan_monai.study.grid import ABLATIONS, BASELINES, Run
-from paan_monai.study.published import SEEDS
-from paan_monai.study.tables import MEAN, Results, comparison_table, seed_table
+from paan_monai.study.report import MEAN, RunScores, comparison_table, seed_table
 
 
 def results(sets, dice):
@@ -18,7 +17,7 @@ def results(sets, dice):
                 name: SimpleNamespace(count=100, **dict.fromkeys(COLUMNS, value - 0.1 * index))
                 for index, name in enumerate(sets)
             }
-    return Results(runs)
+    return RunScores(runs)
 
 
 def by_label(table):

@@ -15,9 +15,8 @@ from paan_monai.cli.main import main
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask
 from paan_monai.reports.results import read_scores
-from paan_monai.study.budget import read_record
 from paan_monai.study.figure import example
-from paan_monai.study.grid import Run, find_runs
+from paan_monai.study.grid import Run, find_runs, read_record
 
 
 @pytest.fixture(scope="module")

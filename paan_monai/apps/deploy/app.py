@@ -12,7 +12,7 @@ from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application, Operator, OperatorSpec
 
 from paan_monai.apps.deploy.selection import Selection, reserve_report, select_endoscopy, write_report
-from paan_monai.predict.findings import Summary
+from paan_monai.predict.findings import Totals
 from paan_monai.predict.job import predict_files
 from paan_monai.predict.outputs import Outputs
 from paan_monai.runtime.segmenter import Segmenter
@@ -37,9 +37,9 @@ class EndoscopySelectorOperator(Operator):
 class PolypSegmentationOperator(Operator):
     """Runs the job of ``paan predict`` on a ``Selection``: a SEG for each file, the findings, and what was left."""
 
-    def __init__(self, fragment: Application, *args: Any, job: Callable[..., Summary], **kwargs: Any) -> None:
+    def __init__(self, fragment: Application, *args: Any, job: Callable[..., Totals], **kwargs: Any) -> None:
         self.job = job
-        self.summary = Summary()
+        self.summary = Totals()
         self.begun, self.interrupted = threading.Event(), threading.Event()
         super().__init__(fragment, *args, **kwargs)
 
@@ -63,7 +63,7 @@ class PolypApplication(Application):
     def __init__(
         self, folder: Path, output: Path, segmenter: Segmenter, wanted: Outputs, *, overwrite: bool = False
     ) -> None:
-        def job(selection: Selection, progress: Callable[[str], None]) -> Summary:
+        def job(selection: Selection, progress: Callable[[str], None]) -> Totals:
             report = reserve_report(output)
             summary = predict_files(selection.endoscopy, output, segmenter, wanted, progress, overwrite=overwrite)
             write_report(report, folder, selection)

@@ -1,27 +1,100 @@
-"""One round of fine-tuning: keep the hold-out apart, train through the bundle, and serve the result if no worse."""
+"""Rounds of fine-tuning: keep the hold-out apart, train through the bundle, and serve the result if no worse.
+
+The record in the user's folder holds the hold-out and each round's outcome, and so names the model to serve.
+"""
 
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache, partial
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
-from paan_monai.apps.label.rounds import FOLDER, Record, Round
 from paan_monai.data.datalist import write_datalist
 from paan_monai.data.inspection import inspect
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import find_groups, split
 from paan_monai.errors import InputError, at_least, refuse
-from paan_monai.files import claim
+from paan_monai.files import claim, versioned_json, write_json
 from paan_monai.metrics.scores import Summary, summarise
 from paan_monai.runtime.scoring import score_samples
 from paan_monai.runtime.segmenter import Segmenter
 
+FOLDER = "fine-tuning"
+FORMAT_VERSION = 1
 MIN_LABELS = 20
 MIN_POLYP_LABELS = 10
 HOLD_OUT_FRACTION = 0.25
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Round:
+    """One request to train.
+
+    Attributes:
+        base: the model that this line of rounds began from: a shipped model's name, or a path.
+        run: the folder of its training run, relative to the record, so that the studies can be moved.
+        served, tuned: the hold-out scores of the model served until then, and of this round's.
+        left_out: frames kept from training because they share a sequence or a picture with the hold-out.
+    """
+
+    base: str
+    outcome: Literal["accepted", "rejected", "failed"]
+    reason: str
+    run: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    served: dict[str, Any] | None = None
+    tuned: dict[str, Any] | None = None
+    trained_on: int = 0
+    left_out: list[str] = field(default_factory=list)
+
+
+@dataclass
+class History:
+    """The content of ``STUDIES/fine-tuning/rounds.json``. Writing it is what puts a new model in service."""
+
+    path: Path
+    hold_out: list[str] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, studies: Path) -> Self:
+        path = studies / FOLDER / "rounds.json"
+        if not path.exists():
+            return cls(path)
+        advice = f"Restore it, or move {path.parent} away to start again; the labels are not in it."
+        with versioned_json(path, FORMAT_VERSION, "the record of fine-tuning", advice) as content:
+            return cls(path, content["hold_out"], [Round(**entry) for entry in content["rounds"]])
+
+    def content(self) -> dict[str, Any]:
+        return {"hold_out": self.hold_out, "rounds": [asdict(entry) for entry in self.rounds]}
+
+    def write(self) -> None:
+        write_json(self.path, {"format_version": FORMAT_VERSION, **self.content()}, durable=True)
+
+    def served(self, base: str) -> str:
+        """The last accepted run that descends from ``base``, or ``base`` itself."""
+        runs = [entry.run for entry in self.rounds if entry.base == base and entry.outcome == "accepted"]
+        return str(self.path.parent / str(runs[-1])) if runs else base
+
+    def free_run(self) -> Path:
+        """A folder for the next run that no run has used, finished or not."""
+        runs = (self.path.parent / f"round-{number:03d}" for number in count(len(self.rounds) + 1))
+        return next(run for run in runs if not run.exists() and all(entry.run != run.name for entry in self.rounds))
+
+
+class ServedModel:
+    """Keeps one Segmenter, and replaces it when the record, which the training process writes, names another model."""
+
+    def __init__(self, studies: Path, base: str, device: str, min_confidence: float | None = None) -> None:
+        self.studies, self.base, self.device = studies, base, device
+        self._load = lru_cache(maxsize=1)(partial(Segmenter, device=device, min_confidence=min_confidence))
+
+    def segmenter(self) -> Segmenter:
+        return self._load(History.read(self.studies).served(self.base))
 
 
 def check_label_count(count: int) -> None:
@@ -33,7 +106,7 @@ def fine_tune(studies: Path, samples: Sequence[Sample], base: str, device: str, 
     """Fine-tune the served model on the labelled frames, and add the outcome to the record, a failure included."""
     at_least(0, **options)  # the record holds them, and JSON has no NaN
     with claim(studies / FOLDER / ".lock", f"{studies} is being trained on by another process. Wait for it to end."):
-        record = Record.read(studies)
+        record = History.read(studies)
         entry = Round(base=base, outcome="failed", reason="", options=dict(options))
         try:
             entry = _train_and_judge(record, entry, samples, device)
@@ -92,7 +165,7 @@ def judge(served: Summary, tuned: Summary) -> tuple[bool, str]:
     return not faults, f"{verdict}: Dice went from {before:.4f} to {after:.4f} on {served.count} frames; {alarms}."
 
 
-def _train_and_judge(record: Record, entry: Round, samples: Sequence[Sample], device: str) -> Round:
+def _train_and_judge(record: History, entry: Round, samples: Sequence[Sample], device: str) -> Round:
     from paan_monai.workflow.launch import train
 
     training, hold_out, left_out = divide(samples, record.hold_out)

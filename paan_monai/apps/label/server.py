@@ -9,7 +9,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from paan_monai.apps.label.rounds import Record
+from paan_monai.apps.label.fine_tuning import History
 from paan_monai.errors import InputError
 from paan_monai.segmentation.settings import SHIPPED_MODELS, find_model
 
@@ -31,7 +31,7 @@ def serve(
     if not studies.is_dir():
         raise InputError(f"{studies}: no such folder. Give a folder of frames; it may be empty, for uploads.")
     studies = studies.resolve()
-    record = Record.read(studies)
+    record = History.read(studies)
     if model is None:
         model = record.rounds[-1].base if record.rounds else "accurate"
     elif model not in SHIPPED_MODELS:

@@ -13,7 +13,7 @@ from typing import Any
 
 from monailabel.datastore.local import DataModel, ImageLabelModel, LocalDatastore
 
-from paan_monai.apps.label.rounds import FOLDER
+from paan_monai.apps.label.fine_tuning import FOLDER
 from paan_monai.errors import InputError
 from paan_monai.files import atomic_write
 from paan_monai.imaging.discovery import find_files, is_junk, stem, suffix

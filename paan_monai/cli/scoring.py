@@ -1,23 +1,81 @@
-"""``paan check``: find faults, duplicates and leaks in a data set."""
+"""The commands that need no model: ``paan score`` for saved maps, and ``paan check`` for a data set."""
 
 import argparse
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from paan_monai.cli.arguments import add_overwrite
+from paan_monai.cli.arguments import add_shared
 from paan_monai.data.check import summarise_data
 from paan_monai.data.layouts import scan_data
-from paan_monai.errors import shortened
+from paan_monai.errors import refuse, shortened
 from paan_monai.files import write_json
 from paan_monai.ledger import Results
+from paan_monai.metrics.protocols import PROTOCOLS
+from paan_monai.reports.folders import find_truths, name_folders, pair_predictions
+from paan_monai.reports.records import score_source
+from paan_monai.reports.results import collect, summary_table, write_per_image
 from paan_monai.reports.tables import Table, printable, to_text
 
 SHOWN = 10
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_score(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("predictions", nargs="+", type=Path, metavar="PREDICTIONS", help="a folder of maps for each model")
+    add("masks", type=Path, metavar="MASKS", help="a folder of masks, a tree of test sets, or a datalist")
+    add("--protocol", action="append", choices=PROTOCOLS, help="how maps are read (default: fixed); may be repeated")
+    add("--skip-missing", action="store_true", help="leave out masks that have no prediction, and list them")
+    add("--json", type=Path, metavar="FILE", help="write the scores as JSON")
+    add("--csv", type=Path, metavar="FILE", help="write each frame's scores as CSV")
+    add_shared(parser, "report", "overwrite")
+
+
+def run_score(args: argparse.Namespace) -> int:
+    files = {path: Results.file(path, overwrite=args.overwrite) for path in (args.json, args.csv) if path}
+    targets = [path.resolve() for path in (args.json, args.csv, args.report) if path]
+    if args.report:
+        from paan_monai.reports.report import FILES, write_report  # Matplotlib would double the plain command's time.
+
+        report = Results(args.report, FILES, overwrite=args.overwrite)
+        targets += [args.report.resolve() / name for name in FILES]
+    twice = [f"{path} is named for two outputs." for path in set(targets) if targets.count(path) > 1]
+    refuse(twice, "Give --json, --csv and --report names of their own.")
+    protocols = list(dict.fromkeys(args.protocol or ["fixed"]))
+    truths, fingerprint = find_truths(args.masks)
+    sources = [pair_predictions(*named, truths, fingerprint) for named in name_folders(args.predictions).items()]
+    missing = [f"{source.name} has no prediction for {name}" for source in sources for name in source.skipped]
+    if not args.skip_missing:
+        refuse(missing, "Add the predictions, or pass --skip-missing to score the other frames.")
+    _tell(missing, "masks skipped")
+    _tell([f"{path} has no mask" for source in sources for path in source.unmatched], "predictions not scored")
+
+    for source in sources:
+        score_source(source, protocols, details=bool(args.report or args.csv))
+    content = collect(sources, protocols)
+    print(to_text(summary_table(content, unmeasured=len(truths) > 1)))
+    if args.json:
+        with files[args.json].writing() as drafts:
+            write_json(drafts / args.json.name, content)
+    if args.csv:
+        with files[args.csv].writing() as drafts:
+            write_per_image(drafts / args.csv.name, sources, protocols)
+    if args.report:
+        print(f"Report: {write_report(report, sources, protocols)}")
+    failed = [message for source in sources for message in source.failed]
+    refuse(failed, f"The scores leave out the {len(failed)} frames that could not be scored.")
+    return 0
+
+
+def _tell(lines: list[str], what: str) -> None:
+    if lines:
+        shown = shortened(lines, hint="; --json lists all")
+        print(f"{len(lines)} {what}:", *map(printable, shown), sep="\n  ", file=sys.stderr)
+
+
+def add_check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a benchmark tree, or a datalist")
     add("--polyp-free", type=Path, nargs="+", action="extend", default=[], metavar="DIR", help="frames with no polyp")
@@ -25,10 +83,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--polyp-free-val-fraction", type=float, default=0.2, metavar="F", help="of polyp-free frames (default 0.2)")
     add("--all", action="store_true", help=f"print every list in full; problems and leaks are never cut to {SHOWN}")
     add("--json", type=Path, metavar="FILE", help="write all findings as JSON")
-    add_overwrite(parser)
+    add_shared(parser, "overwrite")
 
 
-def run(args: argparse.Namespace) -> int:
+def run_check(args: argparse.Namespace) -> int:
     results = args.json and Results.file(args.json, overwrite=args.overwrite)
     data = scan_data(args.data, args.polyp_free)
     summary = summarise_data(data, args.val_fraction, args.polyp_free_val_fraction)
