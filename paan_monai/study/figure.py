@@ -57,7 +57,7 @@ def _short(name: str) -> str:
     return printable(name if len(name) <= _LONGEST else f"...{name[3 - _LONGEST :]}")
 
 
-def draw_figure(root: Path, captions: Sequence[str], runs: Mapping[str, Path], path: Path) -> None:
+def draw_figure(root: Path, captions: Sequence[str], runs: Mapping[str, Path], path: Path, blank: bool = True) -> None:
     """A row for each example: the frame, the truth, and the mask of each of ``runs`` (a folder by title)."""
     from matplotlib.figure import Figure
 
@@ -67,7 +67,8 @@ def draw_figure(root: Path, captions: Sequence[str], runs: Mapping[str, Path], p
         rgb, truth = read_frame(example(root, index, "frame")), read_mask(example(root, index, "truth"))
         masks = [truth, *(read_map(example(folder, index, "mask")) > 0 for folder in runs.values())]
         box = find_field_of_view(rgb)
-        pictures = [tissue_only(box.crop(rgb)), *(_COLOURS[box.crop(2 * truth + mask)] for mask in masks)]
+        frame = tissue_only(box.crop(rgb)) if blank else box.crop(rgb)
+        pictures = [frame, *(_COLOURS[box.crop(2 * truth + mask)] for mask in masks)]
         for axes, title, picture in zip(row, titles, pictures, strict=True):
             axes.imshow(picture, aspect="auto")
             axes.set(xticks=[], yticks=[], title="" if index else title)

@@ -13,7 +13,7 @@ from scipy import stats
 
 from paan_monai.errors import InputError
 from paan_monai.files import write_text
-from paan_monai.ledger import STATE, Ledger, drafting, matching
+from paan_monai.ledger import STATE, Ledger, checksum, drafting, matching
 from paan_monai.metrics.scores import METRICS, Summary
 from paan_monai.reports.published import COLUMNS, SEEDS, TEST_SETS, paper_name, published_scores, table_order
 from paan_monai.reports.results import NOT_MEASURED, protocol_notes, read_scores, with_unmeasured
@@ -201,6 +201,9 @@ def write_report(root: Path, protocol: str = "fixed") -> list[Table]:
             write_table(table, drafts / TABLES / name, protocol=protocol, fingerprint=budget["test_data"])
         if drawn:
             folders = {VARIANTS[run.variant].title: run.folder for run in drawn}
+            if not ledger.checksums and (root / FIGURE).exists():  # release 0.2.1 kept no ledger, and blanked nothing
+                draw_figure(root, record["examples"], folders, drafts / FIGURE, blank=False)
+                ledger.checksums[FIGURE] = {checksum(drafts / FIGURE)}
             draw_figure(root, record["examples"], folders, drafts / FIGURE)
         ledger.publish(matching(drafts, FILES))
     return list(tables.values())[:3]

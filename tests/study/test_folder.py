@@ -11,11 +11,15 @@ from paan_monai.cli.main import main
 from paan_monai.data.synthetic import write_synthetic
 from paan_monai.errors import InputError
 from paan_monai.files import write_json
+from paan_monai.imaging.frames import read_frame
+from paan_monai.imaging.pictures import write_picture
 from paan_monai.metrics.scores import score_image
 from paan_monai.reports.records import MapSource, Record
 from paan_monai.reports.results import collect
+from paan_monai.segmentation.field_of_view import find_field_of_view
 from paan_monai.study import conduct
 from paan_monai.study.conduct import run_study
+from paan_monai.study.figure import draw_figure, example
 from paan_monai.study.grid import find_runs, plan_runs, read_record
 from paan_monai.study.report import write_report
 
@@ -185,3 +189,26 @@ def test_a_study_refreshes_its_own_tables_but_not_an_edited_one(tree, tmp_path, 
     finish(find_runs(tmp_path)[1])
     write_report(tmp_path)
     assert len(table.read_text().splitlines()) > len(ours.splitlines())
+
+
+def test_the_unblanked_figure_of_release_0_2_is_replaced_but_not_an_edited_one(tree, tmp_path, worker):
+    worker(LEAVE_MODEL)
+    one_run(tree, tmp_path)
+    (run,), captions, figure = find_runs(tmp_path), read_record(tmp_path)["examples"], tmp_path / "ablations.png"
+    finish(run)
+    example(run.folder, 0, "mask").parent.mkdir()
+    for index in range(len(captions)):
+        shutil.copy(example(tmp_path, index, "truth"), example(run.folder, index, "mask"))
+    frame = read_frame(example(tmp_path, 0, "frame")).copy()
+    left, top, _, _ = find_field_of_view(frame)
+    frame[top : top + 40, left : left + 40] = 0
+    frame[top + 4 : top + 20 : 4, left + 4 : left + 20] = 255  # text in a corner of the view
+    write_picture(example(tmp_path, 0, "frame"), frame)
+    draw_figure(tmp_path, captions, {"PAAN": run.folder}, figure, blank=False)
+    old = figure.read_bytes()
+
+    figure.write_bytes(old + b"mine")
+    with pytest.raises(InputError, match=r"ablations\.png: lies where"):
+        one_run(tree, tmp_path)
+    figure.write_bytes(old)
+    assert one_run(tree, tmp_path) == [] and figure.read_bytes() != old
