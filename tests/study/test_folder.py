@@ -136,7 +136,7 @@ def test_training_frames_are_never_the_test_set(synthetic_data, tmp_path):
         ({"jobs": 0}, "jobs must be"),
         ({"seeds": 0}, "seeds must be"),
         ({"variants": ["resnet"]}, "no variant"),
-        ({"recipe": "slow"}, "must be one of accurate"),
+        ({"recipe": "slow"}, "the recipe must be accurate or fast or paper, got .slow."),
         ({"protocol": "mine"}, "protocol must be"),
         ({"seed": 1}, "the study sets seed"),
         ({"pretrained": "absent.pth"}, "no such file"),
