@@ -1,4 +1,4 @@
-"""Fit a trained model's confidence floor and calibration again, on the bundle's validation split, and rewrite its settings.
+"""Fit a model's confidence floor and calibration again, on the bundle's validation split, and rewrite its settings.
 
 With --input-size, a convolutional model is served at another size than it was trained at.
 """

@@ -55,11 +55,14 @@ class Result:
         polyp, tiny = self.probabilities, np.float32(1e-30)
         return np.abs(polyp * np.log2(polyp + tiny) + (1 - polyp) * np.log2(1 - polyp + tiny)).clip(0, 1)
 
-    @cached_property
+    @property
     def regions(self) -> np.ndarray:
-        """(H, W) int32: the regions over the threshold, whatever their confidence, numbered from 1."""
-        rows, columns = self._corners(np.arange(self.shape[1]), np.arange(self.shape[0]))
-        return self._corner_labels.take(columns, axis=1)[rows] * (self.probabilities >= self.settings.threshold)
+        """(H, W) int32: the regions over the threshold, whatever their confidence, numbered from 1. It is not kept."""
+        regions, box = np.zeros(self.shape, np.int32), self.field_of_view
+        rows, columns = self._corners(np.arange(box.left, box.right), np.arange(box.top, box.bottom))
+        inside = self._enlarge(self._square) >= self.settings.threshold
+        np.multiply(self._corner_labels.take(columns, axis=1)[rows], inside, out=box.crop(regions))
+        return regions
 
     @cached_property
     def region_logits(self) -> np.ndarray:

@@ -112,7 +112,7 @@ class LoadTruthd(Transform):
             check_same_size(data["label_path"], shape, data["image_path"], result.shape)
             truth = np.unpackbits(bits, axis=1, count=shape[1]).view(bool)
         mask = np.asarray(data["pred"]).T.reshape(result.shape)
-        masks = {key: torch.from_numpy(each)[None].float() for key, each in (("pred", mask), ("label", truth))}
+        masks = {key: torch.from_numpy(each)[None].byte() for key, each in (("pred", mask), ("label", truth))}
         return {**data, **masks, "truth": truth}
 
 
