@@ -17,15 +17,18 @@ logger = logging.getLogger(__name__)
 
 def find_obstacle(trainer: SupervisedTrainer) -> str:
     """Why the step cannot be replayed, or nothing. A replay skips Python, so only parts known to allow it pass."""
-    losses = trainer.loss_function.modules() if isinstance(trainer.loss_function, torch.nn.Module) else [print]
+    loss, optimizer = trainer.loss_function, trainer.optimizer
     parts = [getattr(trainer.network, "_orig_mod", trainer.network), trainer.inferer, trainer.prepare_batch]
     parts += getattr(trainer.prepare_batch, "transforms", [])
-    parts += [loss for loss in losses if not isinstance(loss, DeepSupervisionLoss)]
-    foreign = [type(part).__name__ for part in parts if type(part).__module__.split(".")[0] != __name__.split(".")[0]]
+    parts += loss.modules() if isinstance(loss, torch.nn.Module) else [loss]
+    known = (__name__.partition(".")[0], DeepSupervisionLoss.__module__)
+    foreign = [type(part).__name__ for part in parts if not type(part).__module__.startswith(known)]
+    if not (optimizer.defaults.get("fused") and "capturable" in optimizer.defaults):
+        foreign.append(f"this {type(optimizer).__name__}")
     if under_torchrun():
         return "there are several processes"
-    if foreign or "capturable" not in trainer.optimizer.defaults:
-        return f"it is not known to work with {', '.join(foreign) or type(trainer.optimizer).__name__}"
+    if foreign:
+        return f"it is not known to work with {', '.join(foreign)}"
     if trainer.state.key_metric_name or trainer.amp or trainer.accumulation_steps > 1:
         return "the trainer has metrics, amp or accumulation_steps"
     return ""
@@ -61,9 +64,11 @@ class CudaGraphStep:
             return loss.detach()
 
         graph = CudaGraph(update)
-        return lambda batch: [
-            {"loss": graph(torch.cat([batch["image"], batch["label"]], 1).as_subclass(Tensor).to(device))}
-        ]
+        return lambda batch: [{"loss": graph(_joined(batch).to(device))}]
+
+
+def _joined(batch: dict[str, Any]) -> Tensor:
+    return torch.cat([batch["image"], batch["label"]], dim=1).as_subclass(Tensor)
 
 
 class CudaGraph:

@@ -23,21 +23,9 @@ VALIDATION_VERSION = 1
 FREE_ON_RESUME = {"epochs", "patience", "val_interval", "precision", "cuda_graph", "compile", "pretrained"}
 PLACES = {"dataset_dir", "polyp_free", "val_dir"}  # may move: the fingerprint stands for them
 ABOUT = {"run_format_version", "software", "parts", "changed_parts"}
-UNRECORDED = {
-    *(
-        "_meta_",
-        "imports",
-        "initialize",
-        "finalize",
-        "bundle_root",
-        "device",
-        "output_dir",
-        "resume",
-        "model",
-        "recipe",
-    ),
-    *("train#dataset#data", "validate#dataset#data", "train#trainer#max_epochs", "save_execute_config"),
-}
+UNRECORDED = {"_meta_", "imports", "initialize", "finalize", "bundle_root", "device", "output_dir", "resume", "model"}
+UNRECORDED |= {"train#dataset#data", "validate#dataset#data", "train#trainer#max_epochs"}
+UNRECORDED |= {"recipe", "save_execute_config"}
 
 
 def record_config(fingerprint: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import torch
 
 from paan_monai import Segmenter
 from paan_monai.cli.main import main
-from paan_monai.data.synthetic import draw_frame
+from paan_monai.data.synthetic import draw_frame, write_synthetic
 from paan_monai.errors import InputError
 from paan_monai.imaging.masks import read_mask
 from paan_monai.imaging.pictures import write_picture
@@ -130,3 +130,15 @@ def test_the_default_configs_have_monais_standard_ids(configs, kind, tmp_path, m
     files = [str(CONFIGS / f"{name}.json") for name in configs]
     workflow = monai.bundle.create_workflow(config_file=files, logging_file=False, workflow_type=kind)
     assert workflow.check_properties() == [] and not list(tmp_path.iterdir())
+
+
+def test_a_second_evaluation_needs_overwrite_and_spares_the_users_files(tiny_model, tmp_path, capsys):
+    data, out = write_synthetic(tmp_path / "data", 3), tmp_path / "out"
+    command = list(map(str, ["evaluate", data, "--model", tiny_model, "-o", out, "--report", tmp_path / "report"]))
+    assert main(command) == 0
+    (out / "maps" / "notes.txt").write_text("mine")
+    assert main([*command, "--min-confidence", "1"]) == 1 and "--overwrite" in capsys.readouterr().err
+    assert read_scores(out).summaries["data"]["fixed"].dice > 0.5
+    assert main([*command, "--min-confidence", "1", "--overwrite"]) == 0
+    assert read_scores(out).summaries["data"]["fixed"].dice == 0
+    assert (out / "maps" / "notes.txt").read_text() == "mine"

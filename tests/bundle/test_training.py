@@ -1,4 +1,5 @@
 import errno
+import inspect
 import json
 import shutil
 import signal
@@ -228,3 +229,21 @@ def test_the_papers_recipe_learns_from_real_frames(real_data, tmp_path):
     train(tmp_path, tmp_path / "run", model="paper", **options)
     losses = [point.value for point in curves(tmp_path / "run").Scalars("train_loss")]
     assert max(losses[-2:]) < min(losses[:2])
+
+
+def test_the_step_of_the_cuda_graph_is_monais_step(synthetic_data, tiny_recipe, tmp_path, monkeypatch):
+    """On the CPU, so without the capture. A replay reads the rates from the tensors that were there at first."""
+    rates = []
+
+    def uncaptured(update):
+        optimizer = inspect.getclosurevars(update).nonlocals["optimizer"]
+        rates.extend(group["lr"] for group in optimizer.param_groups)
+        return update
+
+    monkeypatch.setattr("paan_monai.workflow.cuda_graph.CudaGraph", uncaptured)
+    for name in ("eager", "graph"):
+        choice = {"train#trainer#iteration_update#_disabled_": name == "eager"}
+        train(synthetic_data, tmp_path / name, epochs=1, **tiny_recipe | choice | {"batch_size": 24})
+    eager, graph = checkpoint(tmp_path / "eager"), checkpoint(tmp_path / "graph")
+    torch.testing.assert_close(graph["network"], eager["network"], atol=1e-4, rtol=1e-3)
+    assert list(map(float, rates)) == pytest.approx([group["lr"] for group in eager["groups"]])

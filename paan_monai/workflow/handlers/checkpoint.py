@@ -111,9 +111,8 @@ class Checkpoint:
         ]
         state = {"epoch": engine.state.epoch, "best": self.best, "lr_scheduler": self.lr_scheduler.state_dict()}
         state |= {"optimizer": optimizer["state"], "groups": groups, "network": self.network.state_dict()}
-        self.folder.save_checkpoint(
-            state | {"averaged": self.evaluator.network.state_dict(), "settings": asdict(self.settings)}
-        )
+        state |= {"averaged": self.evaluator.network.state_dict(), "settings": asdict(self.settings)}
+        self.folder.save_checkpoint(state)
         self._saved_at = time.monotonic()
 
     def _save_model(self) -> None:
