@@ -5,23 +5,25 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paan_monai.errors import InputError, PaanError
-from paan_monai.export.card import documents
-from paan_monai.export.code import rename, write_scripts
-from paan_monai.export.configs import bundle_configs
+from paan_monai.export.card import Origin, documents, plain
+from paan_monai.export.code import rename, scripts
 from paan_monai.export.formats import Export, check_logits, probe_image, probe_logits
-from paan_monai.export.origin import find_origin
 from paan_monai.files import write_text
 from paan_monai.networks.weights import load_network
-from paan_monai.segmentation.settings import Model
-from paan_monai.workflow.configs import config_file
+from paan_monai.segmentation.settings import Model, ModelSettings
+from paan_monai.workflow.configs import config_file, plain_settings, read_configs, recipe_of, recipe_settings
 
 LARGE_FILE = 25_000_000  # bytes: the zoo's repository takes no larger file, only a link to it
+CONFIGS = ("metadata", "inference", "evaluate", "train", "multi_gpu_train", "multi_gpu_evaluate")
+# Settings of a run that can hold a path of the machine that trained it, or that hold for that run alone.
+LOCAL = "dataset_dir polyp_free val_dir output_dir resume model pretrained finetune precision cuda_graph compile"
 NO_URL = "REPLACE-WITH-A-PUBLIC-URL"
 RUN_ALONE = """
 import sys
@@ -56,14 +58,61 @@ def export_bundle(model: Model, folder: Path, weights_url: str | None = None) ->
     return Export(folder, difference)
 
 
+def bundle_configs(settings: ModelSettings, origin: Origin) -> dict[str, dict[str, Any]]:
+    """Each JSON config by its name, with the changes that zoo.json lists, and set to this model and its recipe."""
+    configs = {name: read_configs(name) for name in CONFIGS} | {"finetune": plain_settings("finetune")}
+    for name, config in configs.items():
+        for key, value in read_configs("zoo").get(name, {}).items():
+            _change(config, key, value, overlay=name == "evaluate")
+
+    recipe = recipe_settings(recipe_of(settings)) | (origin.config if origin.independent else {})
+    if config_file(f"shipped_{origin.shipped}").exists():
+        recipe |= read_configs(f"shipped_{origin.shipped}")
+    train, metadata = configs["train"], configs["metadata"]
+    if "_target_" in settings.network:  # its arguments are the author's data, so they stay in model.json
+        train["own_model"] = {"_target_": "paan_monai.segmentation.settings.find_model", "model": "@bundle_root"}
+        train["network_def"]["description"]["base"] = "$@base_model or @own_model"
+    else:
+        recipe |= settings.network
+    recipe |= {"input_size": settings.input_size, "presence": "presence" in settings.channels}
+    options = plain_settings("train").keys() - set(LOCAL.split())
+    train |= {name: value for name, value in plain(recipe).items() if name in options}
+
+    inputs, outputs = (metadata["network_data_format"][side] for side in ("inputs", "outputs"))
+    inputs["image"]["spatial_shape"] = outputs["pred"]["spatial_shape"] = [settings.input_size] * 2
+    outputs["pred"]["num_channels"] = len(settings.channels)
+    metadata["pred_classes"] = (
+        f"one channel of logits for each of: {', '.join(settings.channels)}. Postprocessing makes one mask of them, "
+        "whose values channel_def names"
+    )
+    if origin.shipped != "accurate":
+        metadata.pop("eval_metrics", None)
+        metadata["description"] = "A network that outlines polyps in colonoscopy frames. See models/model.json."
+    if not origin.shipped:
+        metadata |= {"authors": "Not stated", "data_source": "Not stated", "copyright": "See LICENSE.md"}
+    return configs
+
+
+def _change(config: dict[str, Any], key: str, value: Any, overlay: bool) -> None:
+    """Set or remove the entry with this id. An overlay's own keys are whole ids."""
+    *parents, last = [key] if overlay else key.split("#")
+    for parent in parents:
+        config = config[parent]
+    if value is None:
+        del config[last]
+    else:
+        config[last.lstrip("+")] = config[last[1:]] + value if last.startswith("+") else value
+
+
 def _write(model: Model, folder: Path, weights_url: str | None) -> None:
-    origin = find_origin(model)
+    origin, network = Origin(model), model.settings.network
     configs = bundle_configs(model.settings, origin)
     texts = {f"configs/{name}.json": json.dumps(config, indent=4) + "\n" for name, config in configs.items()}
+    texts["configs/train.json"] = texts["configs/train.json"].replace("datasets.split_finger", "lean.split_finger")
     texts["configs/logging.conf"] = config_file("logging", ".conf").read_text("utf-8")
-    write_scripts("".join(texts.values()), folder / "scripts")
-    texts = {name: rename(text) for name, text in texts.items()}
-    texts |= documents(model.settings, origin, configs["metadata"])
+    code = scripts("".join(texts.values()) + network.get("_target_", ""))
+    texts = {name: rename(text) for name, text in texts.items()} | code
+    texts |= documents(model.settings, origin, configs["metadata"]["name"])
     texts["requirements.txt"] = _requirements(configs["metadata"])
     if model.weights.stat().st_size > LARGE_FILE:
         texts["large_files.yml"] = (
@@ -73,7 +122,8 @@ def _write(model: Model, folder: Path, weights_url: str | None) -> None:
     for name, text in texts.items():
         write_text(folder / name, text)
     shutil.copyfile(model.weights, folder / "models" / "model.pt")
-    model.settings.write(folder / "models" / "model.json")
+    renamed = {"_target_": rename(network["_target_"])} if "_target_" in network else {}
+    replace(model.settings, network=network | renamed).write(folder / "models" / "model.json")
 
 
 def _requirements(metadata: dict[str, Any]) -> str:

@@ -88,7 +88,17 @@ class OperatingPointMetric:
         return self.figures.pop("val_score")
 
 
-class PolypMetricHandler(IgniteMetricHandler):
+class FiguresHandler(IgniteMetricHandler):
+    """A handler that adds its metric's ``figures``, if it has any, to the engine's metrics."""
+
+    def compute(self) -> Any:
+        value = super().compute()
+        if self._engine:
+            self._engine.state.metrics.update(getattr(self.metric_fn, "figures", {}))
+        return value
+
+
+class PolypMetricHandler(FiguresHandler):
     """``PolypMetric`` for an engine's ``key_val_metric`` or ``additional_metrics``.
 
     Args:
@@ -106,9 +116,3 @@ class PolypMetricHandler(IgniteMetricHandler):
     ) -> None:
         function: Any = OperatingPointMetric() if metric == "score" else PolypMetric(metric, protocol)
         super().__init__(function, output_transform=output_transform, save_details=save_details and metric != "score")
-
-    def compute(self) -> Any:
-        value = super().compute()
-        if self._engine:
-            self._engine.state.metrics.update(getattr(self.metric_fn, "figures", {}))
-        return value
