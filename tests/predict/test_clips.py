@@ -137,7 +137,7 @@ def test_memory_does_not_grow_with_the_length(tmp_path, out, segmenter):
             tmp_path / f"{repeats}.mp4", frames(("#" * 20 + "." * 30) * repeats), options={"preset": "ultrafast"}
         )
         tracemalloc.start()
-        assert predict_files([source], out, segmenter, Outputs(coco=True)).events == repeats
+        assert predict_files([source], out, segmenter, Outputs(coco=True), overwrite=True).events == repeats
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 15 * POLYP.nbytes

@@ -11,7 +11,7 @@ from PIL import Image
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError
 from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.masks import read_mask
+from paan_monai.imaging.masks import read_map, read_mask
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.predict.job import predict_files
 from paan_monai.predict.outputs import Outputs
@@ -105,7 +105,7 @@ def test_coco_polygons_are_exact_for_holes_islands_and_thin_lines(tmp_path, out,
     predict_files([tmp_path / "in"], out, segmenter, Outputs(coco=True))
     coco = tools.COCO(out / "coco.json")
     for number, mask in enumerate(masks):
-        assert np.array_equal(read_mask(out / "masks" / f"{number}.png"), mask)
+        assert np.array_equal(read_map(out / "masks" / f"{number}.png"), mask * 255)
         regions = [(entry, coco.annToMask(entry)) for entry in coco.imgToAnns[number + 1]]
         assert all(
             isinstance(entry["segmentation"], list) and region.sum() == entry["area"] for entry, region in regions
