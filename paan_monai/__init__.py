@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from paan_monai.runtime.segmenter import Segmenter
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 __all__ = ["Segmenter"]
 
 # MONAI imports MLflow wherever it is installed, and MLflow reports its use unless it finds this.

@@ -20,7 +20,7 @@ from paan_monai.imaging.discovery import suffix
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask
 from paan_monai.imaging.pictures import draw_comparison, write_picture
-from paan_monai.segmentation.prepare import prepare_frame, prepare_mask
+from paan_monai.segmentation.prepare import prepare_frame, prepare_mask, resize_square
 from paan_monai.segmentation.tissue import tissue_only
 from paan_monai.workflow.launch import evaluate, run_configs, train
 
@@ -32,7 +32,7 @@ def tile(sample: Sample, predicted: Path) -> np.ndarray:
     mask = read_mask(predicted)
     truth = read_mask(sample.mask) if sample.mask else np.zeros_like(mask)
     truth, mask = (prepare_mask(each, frame.box, TILE) > 127 for each in (truth, mask))
-    return draw_comparison(tissue_only(frame.pixels), truth, mask)
+    return draw_comparison(resize_square(tissue_only(frame.box.crop(read_frame(sample.image))), TILE), truth, mask)
 
 
 def main(data: Path | None, output: Path, frames: int, epochs: int) -> None:

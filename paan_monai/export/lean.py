@@ -43,7 +43,8 @@ def read_mask(path: str | Path) -> np.ndarray:
     """(H, W) bool, from 0 and 1 or from black and a full colour."""
     level = read_frame(path).max(axis=2)
     mask = level > (128 if level.max() > 1 else 0)
-    if (level.any() and not mask.any()) or np.count_nonzero((level > 31) & (level < 224)) > mask.sum() / 2:
+    faint = (level.any() and not mask.any()) or np.count_nonzero((level > 31) & (level < 224)) > mask.sum() / 2
+    if faint or mask[[0, 0, -1, -1], [0, -1, 0, -1]].sum() > 2:  # the corners show a ground that is not black
         raise InputError(f"{path}: is not a clear mask. Save it with 0 for the background and 255 for the polyp.")
     return mask
 

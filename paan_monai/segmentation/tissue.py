@@ -53,6 +53,8 @@ def find_tissue(view: np.ndarray, before: np.ndarray | None = None) -> np.ndarra
         side[:, : _bar_width(side, shades)] = True
 
     body = _body(~screen)
+    if np.count_nonzero(level < 3 * FLAT) > level.size / 2:  # in so dim a view, bright marks may all be text
+        body &= cv2.dilate((marks > 2 * GRAPHIC).view(np.uint8), np.ones((7, 7), np.uint8)) == 0
     hull = np.zeros(body.shape, np.uint8) if before is None else before.astype(np.uint8)
     if outlines := _outlines(body):
         cv2.fillConvexPoly(hull, cv2.convexHull(np.vstack(outlines)), 1)

@@ -117,3 +117,10 @@ def test_a_folder_that_would_be_misread_is_refused(tmp_path, added, message):
 def test_a_users_masks_are_never_replaced(tmp_path):
     with pytest.raises(InputError, match="never replaced"):
         lean.list_frames(pairs(tmp_path, [1]), tmp_path)
+
+
+def test_a_mask_on_white_is_refused(tmp_path):
+    pixels = np.full((60, 50, 3), 255, np.uint8)
+    pixels[20:40, 10:30] = (255, 0, 0)
+    with pytest.raises(InputError, match="not a clear mask"):
+        lean.read_mask(save(tmp_path / "mask.png", pixels))

@@ -27,11 +27,7 @@ def shown(rgb):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("light", [1, 0.3, 0.08, 0])
-def test_a_picture_shows_the_tissue_and_no_text(layout, light, request):
-    if layout == "brown" and light < 0.1:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="a brown corner is taken for the unlit round view"))
-    if "picture" in layout and light == 0.08:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="text on a dim inset passes for text on tissue"))
+def test_a_picture_shows_the_tissue_and_no_text(layout, light):
     for turns in range(4):
         canvas, text, tissue = draw_screen((MUCOSA * light).astype(np.uint8), round_view=turns == 2, **LAYOUTS[layout])
         canvas = compressed(canvas) if turns % 2 else canvas
@@ -41,7 +37,7 @@ def test_a_picture_shows_the_tissue_and_no_text(layout, light, request):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_networks_input_is_blanked_too(layout, request):
+def test_a_small_squashed_frame_is_blanked_too(layout, request):
     if layout == "orange panel":
         request.applymarker(pytest.mark.xfail(strict=True, reason="blurred text on orange passes for tissue"))
     canvas, text, tissue = draw_screen(MUCOSA, **LAYOUTS[layout])

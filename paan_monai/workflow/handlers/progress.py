@@ -9,8 +9,9 @@ from ignite.engine import Engine, Events
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.pictures import draw_comparison
-from paan_monai.segmentation.prepare import prepare_mask
+from paan_monai.segmentation.prepare import prepare_mask, resize_square
 from paan_monai.segmentation.tissue import tissue_only
 from paan_monai.workflow.run_folder import RunFolder
 
@@ -68,8 +69,9 @@ class ValidationPictures:
 
     def __call__(self, engine: Any) -> None:
         pictures = []
-        for item in engine.state.output[:PICTURES]:
-            rgb, result = (item["image"].cpu().clamp(0, 1) * 255).byte().permute(1, 2, 0).numpy(), item["segmentation"]
-            masks = (prepare_mask(each, result.field_of_view, len(rgb)) > 127 for each in (item["truth"], result.mask))
-            pictures.append(draw_comparison(tissue_only(rgb), *masks))
+        for given, item in zip(engine.state.batch[:PICTURES], engine.state.output, strict=False):
+            box, size = item["segmentation"].field_of_view, item["image"].shape[-1]
+            masks = (prepare_mask(each, box, size) > 127 for each in (item["truth"], item["segmentation"].mask))
+            view = tissue_only(box.crop(read_frame(given["image_path"])))
+            pictures.append(draw_comparison(resize_square(view, size), *masks))
         self.board.add_image("truth green, model blue", np.hstack(pictures), engine.state.epoch, dataformats="HWC")
