@@ -71,7 +71,7 @@ def through():
     def segment(model, run, rgb):
         frame = prepare_frame(rgb, model.settings.input_size)
         logits = np.asarray(run(frame.pixels.transpose(2, 0, 1)[None].astype(np.float32, order="C") / 255))
-        return restore(logits[0, 0], frame.box, frame.shape, model.settings)
+        return restore(logits[0], frame.box, frame.shape, model.settings)
 
     return segment
 

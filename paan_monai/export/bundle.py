@@ -66,8 +66,6 @@ def bundle_configs(settings: ModelSettings, origin: Origin) -> dict[str, dict[st
             _change(config, key, value, overlay=name == "evaluate")
 
     recipe = recipe_settings(recipe_of(settings)) | (origin.config if origin.independent else {})
-    if config_file(f"shipped_{origin.shipped}").exists():
-        recipe |= read_configs(f"shipped_{origin.shipped}")
     train, metadata = configs["train"], configs["metadata"]
     if "_target_" in settings.network:  # its arguments are the author's data, so they stay in model.json
         train["own_model"] = {"_target_": "paan_monai.segmentation.settings.find_model", "model": "@bundle_root"}

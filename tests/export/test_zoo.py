@@ -251,7 +251,6 @@ def test_the_fast_models_bundle_trains_by_the_fast_recipe():
     configs = bundle_configs(model.settings, Origin(model))
     assert configs["train"]["backbone"] == model.settings.network["backbone"]
     assert configs["train"]["backbone_rate"] == read(bundle_root() / "configs" / "fast.json")["backbone_rate"]
-    assert configs["train"]["epochs"] == read(bundle_root() / "configs" / "shipped_fast.json")["epochs"]
     assert "DINO" not in configs["metadata"]["description"]
 
 

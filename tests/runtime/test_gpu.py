@@ -100,7 +100,7 @@ def test_the_network_can_be_captured(model):
 
     network, image = load_network(model).to("meta"), torch.empty(1, 3, SIZE, SIZE, device="meta")
     with torch.no_grad(), NoHostTensors() as watch:
-        assert network(image).shape == (1, 1, SIZE, SIZE)
+        assert network(image).shape == (1, len(model.settings.channels), SIZE, SIZE)
     assert watch.calls > 100
 
 
