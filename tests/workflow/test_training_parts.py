@@ -60,7 +60,7 @@ def test_masks_follow_views_and_pasted_polyps():
 def test_glare_and_stool_are_drawn_beside_the_polyp():
     torch.manual_seed(0)
     before = keyed(squares())
-    after = transforms.RandGlareAndStoold(KEYS)(before)
+    after = transforms.RandGlareAndStoold(KEYS)(keyed(squares()))
     changed = (after["image"] != before["image"]).any(dim=1, keepdim=True)
     assert torch.equal(after["label"], before["label"]) and not changed[before["label"] > 0].any()
     assert changed.any((1, 2, 3)).float().mean() > 0.8

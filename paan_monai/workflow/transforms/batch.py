@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 
 class BatchTransform(MapTransform, RandomizableTrait):
-    """Change on average ``prob`` of a batch's frames, and spend no work on the others.
+    """Change on average ``prob`` of a batch's frames, in place, and spend no work on the others.
 
     ``keys`` name the (B, 3, H, W) image in 0..1 and, for a change that moves or hides polyps, the (B, 1, H, W) label.
     """
@@ -26,19 +26,21 @@ class BatchTransform(MapTransform, RandomizableTrait):
         self.prob = prob
 
     def __call__(self, data: Mapping[Any, Any]) -> dict[Any, Any]:
-        batch = self.join(data)
-        if count := math.ceil(self.prob * len(batch)):
-            index = draw(batch, count, self.weigh(batch))
-            chosen = batch.index_select(0, index)
-            changing = coin(chosen, self.prob * len(batch) / count)
-            batch.index_copy_(0, index, torch.where(changing, self.change(chosen, data), chosen))
-        return self.part(batch, data)
+        parts = [data[key].as_subclass(Tensor) for key in self.keys]
+        if count := math.ceil(self.prob * len(parts[0])):
+            index = draw(parts[0], count, self.weigh(data))
+            chosen = torch.cat([part.index_select(0, index) for part in parts], dim=1)
+            changing = coin(chosen, self.prob * len(parts[0]) / count)
+            changed = self.part(torch.where(changing, self.change(chosen, data), chosen), data)
+            for key, part in zip(self.keys, parts, strict=True):
+                part.index_copy_(0, index, changed[key])
+        return dict(data)
 
     def change(self, frames: Tensor, data: Mapping[Any, Any]) -> Tensor:
         """The chosen frames, with the channels of all ``keys``, changed."""
         raise NotImplementedError
 
-    def weigh(self, batch: Tensor) -> Tensor | None:
+    def weigh(self, data: Mapping[Any, Any]) -> Tensor | None:
         """(B,): how likely each frame is to be chosen, if not all alike."""
         return None
 

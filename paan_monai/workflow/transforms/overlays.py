@@ -20,8 +20,8 @@ class RandPastePolypsd(BatchTransform):
     stencil, so that a seam is no sign of a polyp.
     """
 
-    def weigh(self, batch: Tensor) -> Tensor:
-        return 1.0 + 3.0 * (_polyp_share(batch).flatten() == 0)
+    def weigh(self, data: Any) -> Tensor:
+        return 1.0 + 3.0 * (data[self.keys[1]].as_subclass(Tensor).mean((1, 2, 3)) == 0)
 
     def change(self, frames: Tensor, data: Any) -> Tensor:
         size, donors = frames.shape[-1], data["whole"] if "whole" in data else self.join(data)
