@@ -28,7 +28,7 @@ KEYS = ["image", "label"]
 def bundle(model: str, **overrides: object) -> ConfigParser:
     parser = ConfigParser()
     parser.read_config(list(map(config_file, RECIPES[model])))
-    parser.update({"pretrained": False, "validate#dataset#data": [], "epochs": 1000, **overrides})
+    parser.update({"pretrained": False, "validate#dataset#data": [], "epochs": 1000, "silent": True, **overrides})
     return parser
 
 
