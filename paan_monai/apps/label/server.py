@@ -11,9 +11,8 @@ from pathlib import Path
 
 from paan_monai.apps.label.fine_tuning import History
 from paan_monai.errors import InputError
+from paan_monai.loopback import HOST, listen
 from paan_monai.segmentation.settings import SHIPPED_MODELS, find_model
-
-HOST = "127.0.0.1"
 
 
 def serve(
@@ -36,10 +35,7 @@ def serve(
         model = record.rounds[-1].base if record.rounds else "accurate"
     elif model not in SHIPPED_MODELS:
         model = str(find_model(model).weights)
-    try:
-        listener = socket.create_server((HOST, port))
-    except (OSError, OverflowError) as error:
-        raise InputError(f"cannot listen on {HOST}:{port} ({error}). Choose another with --port.") from None
+    listener = listen(port)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the clean-up below runs
     # Uploads, sessions and logs go to a folder that only this user can read, and that goes when the server does.
     with listener, tempfile.TemporaryDirectory(prefix="paan-label-") as scratch, chdir(scratch):
