@@ -29,7 +29,7 @@ def read_sequence(path: Path, rate: float) -> Iterable[Frame]:
 
 def count(segmenter: Segmenter, frames: Iterable[Frame]) -> tuple[int, int, int]:
     """The frames, those with a mark, and the events."""
-    tracker, marked = Tracker(), []
+    tracker, marked = Tracker(segmenter.settings.confidence_floor), []
     steps = segmenter.map(lambda item, segment: (item[0], segment(item[0].rgb, item[1])), with_steady_view(frames))
     for frame, result in steps:
         tracker.add(result.polyps, frame.index, frame.time, frame.duration)

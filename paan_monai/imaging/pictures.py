@@ -22,6 +22,17 @@ def draw_outline(rgb: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int]
     return picture
 
 
+def draw_label(rgb: np.ndarray, text: str, left: int, bottom: int, colour: tuple[int, ...] = OUTLINE_COLOUR) -> None:
+    """Write on a picture, in place, on a black ground that is moved inside it if need be. The size follows its own."""
+    scale = max(0.3, min(rgb.shape[:2]) / 900)
+    thickness, margin = max(1, round(1.5 * scale)), round(5 * scale)
+    width, height = np.add(cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, thickness)[0], 2 * margin).tolist()
+    left, top = max(0, min(left, rgb.shape[1] - width)), max(0, min(bottom, len(rgb)) - height)
+    rgb[top : top + height, left : left + width] = 0
+    corner = left + margin, top + height - margin
+    cv2.putText(rgb, text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, colour, thickness, cv2.LINE_AA)
+
+
 def draw_comparison(rgb: np.ndarray, truth: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Outline the truth in green and a model's mask in blue, a pixel wider, or on a thumbnail they are lost."""
     cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))

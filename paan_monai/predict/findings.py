@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,6 +15,7 @@ import cv2
 import numpy as np
 
 from paan_monai import __version__
+from paan_monai.imaging.pictures import write_picture
 from paan_monai.predict.output_folder import TABLES_WRITTEN, Drafts, OutputFolder, Record, compact_json, frames_file
 from paan_monai.reports.tables import Cell, inert
 from paan_monai.segmentation.events import Track
@@ -51,19 +53,25 @@ class Totals:
     passed_over: Counter[str] = field(default_factory=Counter)
 
 
-def describe_frame(result: Result, frame: int | None = None, time: float | None = None) -> dict[str, Any]:
-    """A frame as ``findings.json`` has it, with no polyp on a track yet. A still image has no number or time."""
+def describe_frame(
+    result: Result, frame: int | None = None, time: float | None = None, tracks: Sequence[Track | None] = ()
+) -> dict[str, Any]:
+    """A frame as ``findings.json`` has it. A still image has no number, time or tracks."""
     polyps = []
-    for polyp in result.polyps:
-        polyps.append({"box": polyp.box, **_measures(polyp), "track": None, "outline": polyp.outline.tolist()})
+    for polyp, track in zip(result.polyps, chain(tracks, repeat(None)), strict=False):
+        number = track.number if track else None
+        polyps.append({"box": polyp.box, **_measures(polyp), "track": number, "outline": polyp.outline.tolist()})
         if polyp.holes:
             polyps[-1]["holes"] = [hole.tolist() for hole in polyp.holes]
     size = {"width": result.shape[1], "height": result.shape[0], "field_of_view": result.field_of_view}
     return {"frame": frame, "time": None if time is None else round(time, 4), **size, "polyps": polyps}
 
 
-def describe_event(track: Track, picture: str) -> dict[str, Any]:
-    best = track.best
+def draft_event(track: Track, name: str, drafts: Drafts) -> dict[str, Any]:
+    """An event of the clip called ``name`` as the tables have it. Its best picture, if it kept one, is drafted."""
+    best, picture = track.best, f"events/{name}/{track.event}.jpg"
+    if best.picture is not None:
+        write_picture(drafts.path(picture), best.picture)
     span = (round(track.first_time, 4), round(track.last_time, 4), track.first_frame, track.last_frame, track.frames)
     values = (track.event, track.number, *span, round(best.time, 4), best.frame, *_measures(best.polyp).values())
     return dict(zip(EVENT_FIELDS, (*values, picture), strict=True))

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 
 from paan_monai.errors import InputError, PaanError
@@ -19,19 +18,18 @@ from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.imaging.source import Frame
 from paan_monai.imaging.video_writer import write_video
-from paan_monai.predict.findings import Totals, describe_event, describe_frame, explain, write_tables
+from paan_monai.predict.examination import Examination, Step
+from paan_monai.predict.findings import Totals, describe_frame, draft_event, explain, write_tables
 from paan_monai.predict.output_folder import TABLES, Drafts, OutputFolder, compact_json, frames_file, open_output
-from paan_monai.predict.outputs import Outputs, draw_overlay, source_format_mask, write_maps
+from paan_monai.predict.outputs import Outputs, draw_overlay, source_format_mask, write_frame_maps, write_maps
 from paan_monai.runtime.segmenter import Segmenter
-from paan_monai.segmentation.events import Track, Tracker
+from paan_monai.segmentation.events import RULE_VERSION, Track
 from paan_monai.segmentation.field_of_view import Box
-from paan_monai.segmentation.polyps import Polyp
 from paan_monai.segmentation.result import Result
 from paan_monai.segmentation.steady import with_steady_view
 
 FILE_ERRORS = (PaanError, OSError, MemoryError)
 DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)  # which every other input would meet too
-MAX_OVERLAY_PIXELS = 2_500_000  # more than 1080p; encoding 4K would take most of the time and memory
 
 
 class _Job(NamedTuple):
@@ -131,79 +129,55 @@ def _try_still(source: Path, segment: Callable[..., Result], *, job: _Job) -> Dr
         return error
 
 
-class _Step(NamedTuple):
-    """What a worker hands on of a clip's frame."""
-
-    findings: dict[str, Any]
-    polyps: list[Polyp]
-    mask: np.ndarray
-    overlay: np.ndarray | None
-    frame: int
-    time: float
-    duration: float
-    drafts: Drafts
-
-
 def _predict_clip(source: Path, job: _Job, progress: Callable[[str], None]) -> Drafts:
     """Draft a clip's outputs and findings, with decoding, inference and encoding each on threads of their own.
 
-    One that breaks off keeps its whole frames, and is marked with the cause.
+    One that breaks off keeps its whole frames, and is marked with the cause. One that is done again for further
+    outputs keeps the events that an earlier rule gave it, and its overlay then has no numbers of the present rule.
     """
     segmenter, outputs, folder = job
     name, drafts = folder.names[source], folder.begin(source)
-    clip = open_clip(source)
-    if manual := segmenter.field_of_view:
-        manual.check_inside(clip.shape)
+    clip, examination = open_clip(source), Examination(segmenter, overlays=outputs.overlays)
+    earlier = folder.records.get(name, {})
+    outdated = "events" in earlier and earlier.get("event_rule") != RULE_VERSION
+    events: list[dict[str, Any]] = earlier["events"] if outdated else []
 
-    def work(item: tuple[Frame, Box, np.ndarray | None], segment: Callable[..., Result]) -> _Step:
-        frame, box, shape = item
-        result, drafts = segment(frame.rgb, box), Drafts(folder.scratch)
-        file = f"{frame.index:06d}.png"
-        write_maps(result, outputs, lambda kind: drafts.path(f"frames/{name}/{kind}/{file}"), mask=outputs.frame_masks)
-        overlay = _reduced(draw_overlay(frame.rgb, result, shape)) if outputs.overlays else None
-        findings = describe_frame(result, frame.index, frame.time)
-        return _Step(findings, result.polyps, result.mask, overlay, frame.index, frame.time, frame.duration, drafts)
+    def work(item: tuple[Frame, Box, np.ndarray | None], segment: Callable[..., Result]) -> tuple[Step, Drafts]:
+        step, maps = examination.look(*item, segment), Drafts(folder.scratch)
+        write_frame_maps(step.result, outputs, maps, name, step.frame)
+        return step, maps
 
     def keep(tracks: list[Track]) -> None:
-        for track in tracks:
-            picture = f"events/{name}/{track.event}.jpg"
-            if outputs.overlays:
-                write_picture(drafts.path(picture), track.best.picture)
-            events.append(describe_event(track, picture))
+        events.extend(draft_event(track, name, drafts) for track in tracks)
 
-    tracker, count = Tracker(), 0
-    events: list[dict[str, Any]] = []
-    errors: list[str] = []
+    count, errors = 0, list[str]()
     with ExitStack() as stack:
         lines = stack.enter_context(drafts.path(frames_file(name)).open("w"))
         video = stack.enter_context(write_video(drafts.path(f"overlays/{name}.mp4"), clip))
         add_mask = stack.enter_context(source_format_mask(source, name, drafts, errors)) if outputs.masks else None
-        frames = with_steady_view(clip, manual, shapes=outputs.overlays)
+        frames = with_steady_view(clip, segmenter.field_of_view, shapes=outputs.overlays)
         steps = stack.enter_context(closing(segmenter.map(work, frames)))  # type: ignore[type-var]
         try:
-            for count, step in enumerate(steps, 1):
-                tracks = tracker.add(step.polyps, step.frame, step.time, step.duration, step.overlay)
-                drafts.update(step.drafts)
-                for polyp, track in zip(step.findings["polyps"], tracks, strict=True):
-                    polyp["track"] = track
-                print(compact_json(step.findings), file=lines)
-                keep(tracker.take_events())
+            for count, (step, maps) in enumerate(steps, 1):
+                drafts.update(maps)
+                if not outdated:
+                    examination.follow(step)
+                    keep(examination.tracker.take_events())
+                print(compact_json(describe_frame(step.result, step.frame, step.time, step.tracks)), file=lines)
                 if step.overlay is not None:
                     video.write(step.overlay, step.time, step.duration)
+                    for event in events if outdated else ():
+                        if event["best_frame"] == step.frame:
+                            write_picture(drafts.path(event["picture"]), step.overlay)
                 if add_mask:
-                    add_mask(step.mask)
+                    add_mask(step.result.mask)
                 progress(f"frame {count}" + (f" of {clip.frame_count}" if clip.frame_count else ""))
         except InputError as error:
             if not count:
                 raise
             errors.append(explain(source, error))
-    keep(tracker.take_events(final=True))
-    drafts.record["events"] = sorted(events, key=lambda event: event["event"])
+    if not outdated:
+        keep(examination.tracker.take_events(final=True))
+        drafts.record.update(events=sorted(events, key=lambda event: event["event"]), event_rule=RULE_VERSION)
     drafts.record["error"] = errors[0] if errors else None
     return drafts
-
-
-def _reduced(picture: np.ndarray) -> np.ndarray:
-    while picture.shape[0] * picture.shape[1] > MAX_OVERLAY_PIXELS:
-        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_LINEAR)
-    return picture

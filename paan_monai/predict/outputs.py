@@ -54,6 +54,12 @@ def write_maps(result: Result, outputs: Outputs, place: Callable[[str], Path], *
         write_map(place("uncertainty"), result.uncertainty)
 
 
+def write_frame_maps(result: Result, outputs: Outputs, drafts: Drafts, name: str, frame: int) -> None:
+    """The same for a frame of the clip called ``name``."""
+    folder = f"frames/{name}"
+    write_maps(result, outputs, lambda kind: drafts.path(f"{folder}/{kind}/{frame:06d}.png"), mask=outputs.frame_masks)
+
+
 @contextmanager
 def source_format_mask(source: Path, name: str, drafts: Drafts, errors: list[str]) -> Iterator[AddMask]:
     """Yield a function that takes each frame's mask, for a source whose format has masks of its own.

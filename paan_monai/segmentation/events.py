@@ -1,7 +1,12 @@
-"""Following polyps from frame to frame, so that each appearance is one event."""
+"""Following polyps from frame to frame, and gathering the evidence that makes an appearance an event.
+
+A frame adds its duration to the evidence of each track that it shows, weighted from 0 at the model's confidence floor
+to 1 at certainty, and takes evidence from the others. This is Page's cumulative sum: a sure polyp is an event within a
+fraction of a second, a doubtful one if it stays, and a flicker never.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 from math import hypot
 from typing import Any, NamedTuple
@@ -9,53 +14,59 @@ from typing import Any, NamedTuple
 from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.polyps import Polyp
 
-SHORTEST_RUN = 0.12  # seconds in unbroken frames, at least two of them, before a track becomes an event
-LONGEST_GAP = 1.0  # seconds for which an event's polyp may go unseen
-LONGEST_EARLY_GAP = 0.2  # the same for a track that is not an event yet
+RULE_VERSION = 2  # stored with a clip's events
+EVIDENCE = 0.3  # seconds of certainty that make an event
+DOUBT = 0.25  # the evidence that each second unseen takes away
+LONGEST_GAP = 1.0  # seconds for which a track's polyp may go unseen
 DRIFT = 4.0  # how fast an unseen polyp may move, in its own size per second
 MAX_TRACKS = 16  # followed at once, which bounds time and memory on a mask of specks
 _ROUNDING = 2e-3  # seconds; some containers keep time in milliseconds
 
 
 class Sighting(NamedTuple):
-    """A polyp in one frame, with whatever the caller passed along with that frame."""
+    """A polyp in one frame, with whatever the caller passed along with that frame, and how well it shows there."""
 
     frame: int
     time: float
     polyp: Polyp
     picture: Any
+    merit: float
 
 
 @dataclass(eq=False, kw_only=True)
 class Track:
-    """One polyp followed across frames. Once it has been seen for long enough it is an event.
+    """One polyp followed across frames. Once it has gathered enough evidence it is an event.
 
     Attributes:
         number: counts tracks from 1.
-        event: counts events from 1; None for a track that is only a flicker so far.
+        event: counts events from 1; None while the evidence is too little.
+        raised_time: that of the frame which made it an event.
+        evidence: in seconds of certainty.
         frames: in how many frames it was seen.
-        best: the most confident sighting, to four decimals, and among those the largest.
+        best: the sighting with the highest confidence times clarity.
         box: where it was last seen.
+        seen_until: the end of the last frame that showed it.
     """
 
     number: int
     event: int | None = None
+    raised_time: float | None = None
+    evidence: float = 0.0
     first_frame: int
     first_time: float
-    last_frame: int
-    last_time: float
+    last_frame: int = 0
+    last_time: float = 0.0
+    seen_until: float = 0.0
     frames: int = 0
     best: Sighting
     box: Box
-    _seen_until: float = field(default=0.0, repr=False)
-    _run_start: tuple[int, float] = field(repr=False)
 
     def distance(self, box: Box, time: float) -> float:
         """How far a box is from this track, where 1 is the most that the same polyp would be."""
         last = self.box
         apart = hypot(box.left + box.right - last.left - last.right, box.top + box.bottom - last.top - last.bottom) / 2
         size = max(box.width, box.height, last.width, last.height)
-        return apart / (size * (1 + DRIFT * max(0.0, time - self._seen_until)))
+        return apart / (size * (1 + DRIFT * max(0.0, time - self.seen_until)))
 
     def holds(self, box: Box) -> bool:
         """Whether a box lies mostly inside the last one, as the pieces of a polyp do."""
@@ -65,46 +76,68 @@ class Track:
         return min(width, height) > 0 and 2 * width * height > box.width * box.height
 
     def is_lost(self, time: float) -> bool:
-        return time - self._seen_until > (LONGEST_GAP if self.event else LONGEST_EARLY_GAP) + _ROUNDING
+        return time - self.seen_until > LONGEST_GAP + _ROUNDING or (self.evidence < 0 and not self.event)
 
-    def extend(self, sighting: Sighting, box: Box, duration: float) -> bool:
-        """Add a frame, and tell whether the track has now been seen for long enough without a break."""
-        if sighting.frame > self.last_frame + 1:
-            self._run_start = sighting.frame, sighting.time
-        self.last_frame, self.last_time, self._seen_until = sighting.frame, sighting.time, sighting.time + duration
-        self.frames, self.box = self.frames + 1, box
-        self.best = max(self.best, sighting, key=lambda seen: (round(seen.polyp.confidence, 4), seen.polyp.area))
-        frame, time = self._run_start
-        return sighting.frame > frame and self._seen_until - time >= SHORTEST_RUN - _ROUNDING
+    def extend(self, pieces: Sequence[Sighting], duration: float) -> None:
+        """Add the regions that one frame shows of this polyp. The largest speaks for them."""
+        seen = max(pieces, key=lambda piece: piece.polyp.area)
+        self.last_frame, self.last_time, self.seen_until = seen.frame, seen.time, seen.time + duration
+        self.frames, self.box = self.frames + 1, reduce(Box.union, (piece.polyp.box for piece in pieces))
+        self.best = max(self.best, seen, key=lambda each: each.merit)
 
 
 class Tracker:
-    """Takes each frame's polyps in turn, and keeps only the tracks that are still open."""
+    """Takes each frame's polyps in turn, and keeps only the tracks that are still open.
 
-    def __init__(self) -> None:
+    ``floor`` is the confidence from which the polyps were kept, and ``evidence`` what it takes to make an event.
+    """
+
+    def __init__(self, floor: float, evidence: float = EVIDENCE) -> None:
+        self._floor, self._needed = floor, evidence
         self._open: list[Track] = []
         self._ended: list[Track] = []
         self._tracks = self._events = 0
 
-    def add(
-        self, polyps: Sequence[Polyp], frame: int, time: float, duration: float, picture: Any = None
-    ) -> list[int | None]:
-        """Follow the polyps of the next frame, the most confident first, and return the number of each one's track.
+    @property
+    def events(self) -> list[Track]:
+        """Those that have not been taken, ended or not, in order."""
+        return sorted((track for track in self._ended + self._open if track.event), key=lambda track: track.event or 0)
 
-        ``picture`` is kept for as long as this frame is a track's best. Polyps beyond ``MAX_TRACKS`` get None.
+    def add(
+        self,
+        polyps: Sequence[Polyp],
+        frame: int,
+        time: float,
+        duration: float,
+        picture: Any = None,
+        clarity: Sequence[float] | None = None,
+    ) -> list[Track | None]:
+        """Follow the polyps of the next frame, the most confident first, and return each one's track.
+
+        Polyps beyond ``MAX_TRACKS`` get None. ``clarity`` says how well each of the others shows, and only chooses the
+        best frame. ``picture`` is kept for as long as this frame is a track's best.
         """
         self._close([track for track in self._open if track.is_lost(time)])
+        sightings = [
+            Sighting(frame, time, polyp, picture, polyp.confidence * (clarity[index] if clarity else 1))
+            for index, polyp in enumerate(polyps[:MAX_TRACKS])
+        ]
         owners = self._match(polyps[:MAX_TRACKS], time)
-        for index, polyp in enumerate(polyps[:MAX_TRACKS]):
+        for index, sighting in enumerate(sightings):
             if index not in owners:
-                owners[index] = self._start(Sighting(frame, time, polyp, picture), owners)
+                owners[index] = self._start(sighting, owners)
+        seconds = min(duration, 0.6 * self._needed)  # however long a frame lasts, it takes two
         for track in self._open:
-            if pieces := [polyps[index] for index, owner in owners.items() if owner is track]:
-                sighting = Sighting(frame, time, max(pieces, key=lambda piece: piece.area), picture)
-                box = reduce(Box.union, (piece.box for piece in pieces))
-                if track.extend(sighting, box, duration) and not track.event:
-                    track.event = self._events = self._events + 1
-        return [owners[index].number if index in owners else None for index in range(len(polyps))]
+            pieces = [sightings[index] for index, owner in owners.items() if owner is track]
+            if not pieces:
+                track.evidence -= DOUBT * seconds
+                continue
+            track.extend(pieces, duration)
+            track.evidence += seconds * self._weight(max(piece.polyp.confidence for piece in pieces))
+            if track.evidence >= self._needed and not track.event:
+                track.event = self._events = self._events + 1
+                track.raised_time = time
+        return [owners.get(index) for index in range(len(polyps))]
 
     def take_events(self, *, final: bool = False) -> list[Track]:
         """Hand over the events that have ended since the last call; after the ``final`` frame, all that are left."""
@@ -112,6 +145,9 @@ class Tracker:
             self._close(list(self._open))
         ended, self._ended = self._ended, []
         return ended
+
+    def _weight(self, confidence: float) -> float:
+        return max(0.0, confidence - self._floor) / (1 - self._floor) if self._floor < 1 else 1.0
 
     def _match(self, polyps: Sequence[Polyp], time: float) -> dict[int, Track]:
         """Pair the nearest first, events before flickers; then a polyp that has come apart keeps its pieces."""
@@ -130,22 +166,12 @@ class Tracker:
                 owners[index] = whole
         return owners
 
-    def _start(self, sighting: Sighting, owners: dict[int, Track]) -> Track:
+    def _start(self, seen: Sighting, owners: dict[int, Track]) -> Track:
         if len(self._open) == MAX_TRACKS:
             unseen = [track for track in self._open if track not in owners.values()]
             self._close([min(unseen, key=lambda track: (track.event is not None, track.last_frame))])
         self._tracks += 1
-        frame, time = sighting.frame, sighting.time
-        track = Track(
-            number=self._tracks,
-            first_frame=frame,
-            first_time=time,
-            last_frame=frame,
-            last_time=time,
-            best=sighting,
-            box=sighting.polyp.box,
-            _run_start=(frame, time),
-        )
+        track = Track(number=self._tracks, first_frame=seen.frame, first_time=seen.time, best=seen, box=seen.polyp.box)
         self._open.append(track)
         return track
 

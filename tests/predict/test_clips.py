@@ -30,15 +30,15 @@ def times(path):
 
 
 def test_a_video_gives_an_overlay_findings_and_events(tmp_path, out, segmenter):
-    pattern = "..#" + "." * 10 + "####..###" + "." * 30 + "#####"
+    pattern = "..#" + "." * 10 + "######..####" + "." * 30 + "#########"
     summary = predict_files([make_video(tmp_path / "v.mp4", frames(pattern))], out, segmenter)
     assert (summary.frames, summary.events, summary.failures) == (len(pattern), 2, [])
     assert files(out) == TABLES | {"overlays/v.mp4", "events/v/1.jpg", "events/v/2.jpg"}
     (entry,), events = findings(out)["files"], rows(out / "events.csv")
     assert "".join(".#"[len(frame["polyps"])] for frame in entry["frames"]) == pattern
     assert [(e["first_time"], e["last_time"], e["frames"]) for e in entry["events"]] == [
-        (0.52, 0.84, 7),
-        (2.08, 2.24, 5),
+        (0.52, 0.96, 10),
+        (2.2, 2.52, 9),
     ]
     assert [
         {key: str(value) for key, value in e.items()}.items() <= row.items()
@@ -63,7 +63,9 @@ def test_a_variable_frame_rate_is_kept(tmp_path, out, segmenter):
 
 def test_the_overlay_of_a_recorded_screen_is_its_view_alone(tmp_path, out, segmenter):
     canvas, box = on_screen(draw_frame(0, (900, 1100))[0], inset="apart", level=10, noise=2)
-    source = make_video(tmp_path / "v.mp4", [canvas] * 4, options={"preset": "ultrafast", "crf": "25"})
+    source = make_video(
+        tmp_path / "v.mp4", [canvas] * 3, times=[0, 200, 400], options={"preset": "ultrafast", "crf": "25"}
+    )
     predict_files([source], out, segmenter)
     (view,) = {tuple(frame["field_of_view"]) for frame in findings(out)["files"][0]["frames"]}
     assert view == pytest.approx(box, abs=4)
@@ -79,7 +81,7 @@ def test_a_4k_overlay_is_halved_and_its_findings_are_not(tmp_path, out, segmente
 
 
 def test_findings_alone_and_files_for_each_frame(tmp_path, out, segmenter):
-    source = make_video(tmp_path / "v.mp4", frames(".###"))
+    source = make_video(tmp_path / "v.mp4", frames(".###"), times=[0, 200, 400, 600])
     assert predict_files([source], out, segmenter, Outputs(masks=False, overlays=False)).events == 1
     assert files(out) == TABLES
     predict_files([source], out, segmenter, Outputs(overlays=False, frame_masks=True, probabilities=True))

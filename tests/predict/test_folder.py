@@ -73,7 +73,7 @@ def test_only_what_is_missing_is_done_again(stills, out, segmenter):
 
 
 def test_a_clips_pictures_can_be_added_later(tmp_path, out, segmenter):
-    video = make_video(tmp_path / "v.mp4", [FRAME] * 4)
+    video = make_video(tmp_path / "v.mp4", [FRAME] * 10)
     for outputs in (Outputs(overlays=False), Outputs(), Outputs(overlays=False, frame_masks=True)):
         predict_files([video], out, segmenter, outputs)
     predict_files([video], tmp_path / "once", segmenter, Outputs(frame_masks=True))
@@ -202,7 +202,17 @@ def test_the_last_releases_tables_are_not_replaced_by_ones_that_lack_their_rows(
     with pytest.raises(InputError, match=r"masks/x\.png: is an earlier result"):
         predict_files([released], out, segmenter)
     assert before.items() < identities(out).items()
-    assert predict_files([released], out, segmenter, overwrite=True).events == 1
+    assert predict_files([released], out, segmenter, overwrite=True).polyps == 6
+
+
+def test_a_clip_keeps_the_events_of_an_earlier_rule_when_its_pictures_are_made_again(released, out, segmenter):
+    (events,) = [entry["events"] for entry in findings(out)["files"] if entry["name"] == "v"]
+    before = read_frame(out / events[0]["picture"])
+    predict_files([released], out, segmenter)
+    (out / events[0]["picture"]).unlink()
+    predict_files([released], out, segmenter)
+    assert [entry["events"] for entry in findings(out)["files"] if entry["name"] == "v"] == [events]
+    assert read_frame(out / events[0]["picture"]).shape == before.shape
 
 
 @pytest.mark.parametrize("name", ["masks/b.png", "masks/b.jpg", "findings.csv", "events/b/1.jpg"])
