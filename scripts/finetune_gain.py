@@ -9,6 +9,7 @@ from paan_monai.data.datalist import write_datalist
 from paan_monai.data.layouts import find_data
 from paan_monai.data.splits import split
 from paan_monai.metrics.scores import metric_columns, summarise
+from paan_monai.reports.groups import name_groups
 from paan_monai.reports.statistics import bootstrap
 from paan_monai.reports.tables import Table, to_text
 from paan_monai.runtime.scoring import score_samples
@@ -29,7 +30,8 @@ frames = find_data(args.data).training
 polyp_free = find_data(args.data, args.alarms_on).training[len(frames) :]
 rest, own = split(frames, args.share)
 rounds = [(rest, own), (own, rest)] if args.share == 0.5 else [(own, rest)]
-before, after, notes = [], [], []
+group_of = name_groups({("", frame.name): (frame.image, frame.group) for frame in frames})
+before, after, groups, notes = [], [], [], []
 for number, (tuning, scored) in enumerate(rounds, 1):
     if args.control:
         others = find_data(args.control).training
@@ -40,12 +42,14 @@ for number, (tuning, scored) in enumerate(rounds, 1):
     start, tuned = Segmenter(args.finetune), Segmenter(run)
     before += score_samples(start, scored)
     after += score_samples(tuned, scored)
+    groups += [group_of["", frame.name] for frame in scored]
     notes.append(f"Tuned on {len(tuning)} frames and scored on {len(scored)}.")
     if polyp_free:
         alarms = [summarise(score_samples(model, polyp_free)).false_alarms for model in (start, tuned)]
         notes.append(f"False alarms went from {alarms[0]} to {alarms[1]} on {len(polyp_free)} polyp-free frames.")
 
 first, second = (metric_columns(scores)["dice"] for scores in (before, after))
-dice = bootstrap({"Dice before": first, "After": second, "Gain": second - first})
-notes.append("In brackets: 95% bootstrap intervals, which are too narrow where frames come from the same video.")
+groups = [group for group, scores in zip(groups, before, strict=True) if scores.counted]
+dice = bootstrap({"Dice before": first, "After": second, "Gain": second - first}, groups)
+notes.append("In brackets: 95% bootstrap intervals over whole groups of frames.")
 print(to_text(Table(title="", header=list(dice), labels=0, rows=[list(dice.values())], notes=notes)))

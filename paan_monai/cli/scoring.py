@@ -14,7 +14,7 @@ from paan_monai.errors import refuse, shortened
 from paan_monai.files import write_json
 from paan_monai.ledger import Results
 from paan_monai.metrics.protocols import PROTOCOLS
-from paan_monai.reports.folders import find_truths, name_folders, pair_predictions
+from paan_monai.reports.folders import find_truths, name_folders, pair_predictions, with_groups
 from paan_monai.reports.records import score_source
 from paan_monai.reports.results import collect, summary_table, write_per_image
 from paan_monai.reports.tables import Table, printable, to_text
@@ -45,6 +45,8 @@ def run_score(args: argparse.Namespace) -> int:
     refuse(twice, "Give --json, --csv and --report names of their own.")
     protocols = list(dict.fromkeys(args.protocol or ["fixed"]))
     truths, fingerprint = find_truths(args.masks)
+    if details := bool(args.report or args.csv):
+        truths = with_groups(truths)
     sources = [pair_predictions(*named, truths, fingerprint) for named in name_folders(args.predictions).items()]
     missing = [f"{source.name} has no prediction for {name}" for source in sources for name in source.skipped]
     if not args.skip_missing:
@@ -53,7 +55,7 @@ def run_score(args: argparse.Namespace) -> int:
     _tell([f"{path} has no mask" for source in sources for path in source.unmatched], "predictions not scored")
 
     for source in sources:
-        score_source(source, protocols, details=bool(args.report or args.csv))
+        score_source(source, protocols, details=details)
     content = collect(sources, protocols)
     print(to_text(summary_table(content, unmeasured=len(truths) > 1)))
     if args.json:

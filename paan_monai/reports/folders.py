@@ -8,20 +8,22 @@ from typing import NamedTuple
 from paan_monai.data.check import shapeless_masks
 from paan_monai.data.layouts import find_test_sets
 from paan_monai.data.pairing import MASK_MARK, by_name, named_files, pair_folders
-from paan_monai.data.places import IMAGES, MASKS, TEST, find_places, list_folder
+from paan_monai.data.places import IMAGES, MASKS, TEST, find_places, list_folder, sequences_of
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import fingerprint
 from paan_monai.errors import InputError, refuse
 from paan_monai.imaging.discovery import find_files
+from paan_monai.reports.groups import name_groups
 from paan_monai.reports.published import paper_name
 from paan_monai.reports.records import INDEX, KINDS, MAPS, Case, MapSource, file_name
 
 
 class Truth(NamedTuple):
-    """A frame's mask (None if it is polyp-free) and the frame itself (None if only the mask is at hand)."""
+    """A frame's mask (None if it is polyp-free), the frame itself (None if only the mask is at hand), its group."""
 
     mask: Path | None
     image: Path | None
+    group: str | None
 
 
 Truths = dict[str, dict[str, Truth]]  # by test set, then by name
@@ -34,18 +36,26 @@ def find_truths(path: Path) -> tuple[Truths, str]:
     path = path.resolve()
     if path.is_file() or any(place.masks for place in find_places(path)):
         samples = find_test_sets(path)
-        truths = {name: {one.name: Truth(one.mask, one.image) for one in own} for name, own in samples.items()}
+        truths = {
+            name: {one.name: Truth(one.mask, one.image, one.group) for one in own} for name, own in samples.items()
+        }
     else:
         truths = {name: own for name, folder in _mask_folders(path).items() if (own := _masks(folder))}
         if not truths:
             raise InputError(f"{path} holds no masks. Give a folder of mask images, such as PNG files.")
         samples = {  # The masks stand in for the frames.
-            name: [Sample(mask, None, None, "") for mask, _ in own.values() if mask and mask.is_file()]
+            name: [Sample(mask, None, None, "") for mask, *_ in own.values() if mask and mask.is_file()]
             for name, own in truths.items()
         }
     for name, own in truths.items():
-        refuse(shapeless_masks(name, (mask for mask, _ in own.values())), "Nothing was scored.")
+        refuse(shapeless_masks(name, (mask for mask, *_ in own.values())), "Nothing was scored.")
     return truths, fingerprint(**samples)
+
+
+def with_groups(truths: Truths) -> Truths:
+    """Join the groups that the data names by its frames' looks, which takes reading every frame."""
+    groups = name_groups({(key, name): (one.image, one.group) for key in truths for name, one in truths[key].items()})
+    return {key: {name: one._replace(group=groups[key, name]) for name, one in truths[key].items()} for key in truths}
 
 
 def _mask_folders(path: Path) -> dict[str, Path]:
@@ -70,7 +80,9 @@ def _masks(folder: Path) -> dict[str, Truth]:
     beside = list_folder(folder.parent).folders if MASKS.fullmatch(folder.name) else []
     frames = [part for part in beside if IMAGES.fullmatch(part.name)]
     images = {pair.mask: pair.file for pair in pair_folders(frames[0], folder).pairs} if len(frames) == 1 else {}
-    return {name: Truth(path, images.get(path)) for name, path in _by_name(folder).items()}
+    masks = _by_name(folder)
+    groups = dict(zip(masks, sequences_of(list(masks)), strict=True))
+    return {name: Truth(path, images.get(path), groups[name]) for name, path in masks.items()}
 
 
 def _by_name(folder: Path) -> dict[str, Path]:
@@ -147,5 +159,5 @@ def _pair_set(source: MapSource, test_set: str, home: Path, truths: Mapping[str,
             source.skipped.append(f"{test_set}/{name}")
             continue
         maps = predictions.pop(found), masks.get(found), rescaled.get(found)
-        source.cases.append(Case(test_set, name, truth.mask, truth.image, *maps))
+        source.cases.append(Case(test_set, name, truth.mask, truth.image, *maps, group=truth.group))
     source.unmatched += map(str, predictions.values())

@@ -9,12 +9,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from paan_monai.data.places import sequences_of
 from paan_monai.errors import InputError, refuse
 from paan_monai.files import versioned_json, write_json
 from paan_monai.imaging.discovery import natural_key
@@ -25,6 +26,7 @@ from paan_monai.metrics.operating_point import Candidates
 from paan_monai.metrics.protocols import to_codes
 from paan_monai.metrics.regions import RegionScores, match_regions
 from paan_monai.metrics.scores import ImageScores, score_image
+from paan_monai.reports.groups import name_groups
 from paan_monai.reports.published import table_order
 from paan_monai.segmentation.settings import ModelSettings
 from paan_monai.threads import in_threads
@@ -48,6 +50,7 @@ class Case:
         mask: the mask that the product gave, if it was saved beside the probabilities.
         rescaled: the probabilities as rescaled before they were rounded to 8 bits, if they were saved.
         candidates: its regions before the confidence floor, if they were saved.
+        group: as its ``Record`` will have it.
     """
 
     test_set: str
@@ -58,6 +61,7 @@ class Case:
     mask: Path | None = None
     rescaled: Path | None = None
     candidates: Candidates | None = None
+    group: str | None = None
 
     def read_masks(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (H, W) bool mask and truth that go with this case's uint8 ``probabilities``."""
@@ -70,12 +74,13 @@ class Case:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One frame's scores by protocol. If it has ``regions``, ``fixed`` is among them."""
+    """One frame's scores by protocol. If it has ``regions``, ``fixed`` is among them, and it has a ``group``."""
 
     test_set: str
     name: str
     scores: dict[str, ImageScores]
     regions: RegionScores | None
+    group: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -133,7 +138,8 @@ def score_source(source: MapSource, protocols: Sequence[str], *, details: bool) 
                 mask, truth = case.read_masks(probabilities)
                 rescaled = read_map(case.rescaled) if case.rescaled and {*protocols} != {"fixed"} else probabilities
                 scores = score_frame(probabilities, rescaled, mask, truth, protocols)
-                return Record(case.test_set, case.name, scores, match_regions(mask, truth) if details else None)
+                regions = match_regions(mask, truth) if details else None
+                return Record(case.test_set, case.name, scores, regions, case.group)
         except InputError as error:
             return str(error)
 
@@ -164,7 +170,7 @@ def save_maps(maps: Path, test_set: str, name: str, probabilities: np.ndarray, m
 
 
 def write_index(maps: Path, frames: Sequence[dict[str, Any]], **about: Any) -> None:
-    """List the saved frames, each with its ``test_set``, ``name``, ``image``, ``truth`` (or "") and ``candidates``.
+    """List the saved frames, with ``test_set``, ``name``, ``group``, ``image``, ``truth`` (or "") and ``candidates``.
 
     ``about`` holds the data's ``fingerprint``, the ``protocols`` and the model's ``settings``.
     """
@@ -181,7 +187,12 @@ def read_evaluation(name: str, folder: Path) -> tuple[MapSource, list[str]]:
             truth, image = (Path(frame[key]) if frame[key] else None for key in ("truth", "image"))
             candidates = _candidates(**frame["candidates"]) if settings else None
             files = _files(folder / MAPS, frame["test_set"], frame["name"])
-            source.cases.append(Case(frame["test_set"], frame["name"], truth, image, **files, candidates=candidates))
+            case = Case(frame["test_set"], frame["name"], truth, image, **files, candidates=candidates)
+            source.cases.append(replace(case, group=frame.get("group")))
+        if not all(case.group for case in source.cases):  # releases up to 0.3.0 kept none
+            cases = zip(source.cases, sequences_of([case.name for case in source.cases]), strict=True)
+            groups = name_groups({(case.test_set, case.name): (case.image, folder) for case, folder in cases})
+            source.cases = [replace(case, group=groups[case.test_set, case.name]) for case in source.cases]
         return source, index["protocols"]
 
 

@@ -49,7 +49,7 @@ def report_folders(
     protocols = list(dict.fromkeys(protocol for _, own in read for protocol in own))
     truths: Truths = {}
     for case in (case for source in sources for case in source.cases):
-        truths.setdefault(case.test_set, {}).setdefault(case.name, Truth(case.truth, case.image))
+        truths.setdefault(case.test_set, {}).setdefault(case.name, Truth(case.truth, case.image, case.group))
     for name, folder in name_folders([Path(folder) for folder in predictions]).items():
         name = f"{name} (maps)" if name in evaluations else name
         sources.append(pair_predictions(name, folder, truths, fingerprints(sources)))
@@ -69,6 +69,7 @@ def write_report(report: Results, sources: Sequence[MapSource], protocols: Seque
     tables["sizes"] = sections.size_table(sets)
     tables["polyps"] = sections.polyp_table(sets)
     tables["false_alarms"] = sections.false_alarm_table(sets)
+    tables["table1"].notes += sections.group_notes(sets, sources)
     tables["table1"].notes += [
         f"{len(source.failed)} files of {source.name} could not be scored and are left out."
         for source in sources

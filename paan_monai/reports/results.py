@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 SCORES, PER_IMAGE = "scores.json", "per_image.csv"
 EVALUATION_FILES = (*(f"{MAPS}/*/{kind}/**/*.png" for kind in KINDS.values()), f"{MAPS}/{INDEX}", PER_IMAGE, SCORES)
 NOT_MEASURED = "not measured"
+Values = list[tuple[float, str | None]]  # each with its frame's group
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,17 +47,17 @@ class Details:
     dice_by_size: dict[str, dict[str, float | None]]
 
 
-def dice_by_size(records: Sequence[Record]) -> dict[str, np.ndarray]:
+def dice_by_size(records: Sequence[Record]) -> dict[str, Values]:
     """The Dice of the frames in each class of size."""
-    classes: dict[str, list[float]] = {size: [] for size in SIZES}
-    for scores in (record.scores["fixed"] for record in records):
-        if scores.polyp_share:
-            classes[SIZES[bisect_right(_SIZE_EDGES, scores.polyp_share)]].append(scores.dice)
-    return {size: np.array(dice) for size, dice in classes.items()}
+    classes: dict[str, Values] = {size: [] for size in SIZES}
+    for record in records:
+        if (scores := record.scores["fixed"]).polyp_share:
+            classes[SIZES[bisect_right(_SIZE_EDGES, scores.polyp_share)]].append((scores.dice, record.group))
+    return classes
 
 
-def boundary_distances(records: Sequence[Record]) -> np.ndarray:
-    return np.array([record.regions.hd95 for record in records if record.regions and record.regions.hd95 is not None])
+def boundary_distances(records: Sequence[Record]) -> Values:
+    return [(one.regions.hd95, one.group) for one in records if one.regions and one.regions.hd95 is not None]
 
 
 def describe(records: Sequence[Record]) -> Details:
@@ -78,8 +79,8 @@ def describe(records: Sequence[Record]) -> Details:
     )
 
 
-def _mean(values: np.ndarray) -> float | None:
-    return float(values.mean()) if len(values) else None
+def _mean(values: Values) -> float | None:
+    return float(np.mean([value for value, _ in values])) if values else None
 
 
 @dataclass(frozen=True)
@@ -177,11 +178,11 @@ def write_per_image(path: Path, sources: Sequence[MapSource], protocols: Sequenc
         [source.name, test_set, record.name, protocol]
         + [getattr(record.scores[protocol], name) for name in scores]
         + [getattr(record.regions, name) if protocol == "fixed" else None for name in regions]
-        + [source.fingerprint]
+        + [source.fingerprint, record.group]
         for source in sources
         for test_set, records in source.by_set().items()
         for record in records
         for protocol in protocols
     ]
-    header = ["model", "test_set", "name", "protocol", *scores, *regions, "fingerprint"]
+    header = ["model", "test_set", "name", "protocol", *scores, *regions, "fingerprint", "group"]
     write_text(path, to_csv(Table("Frames", header, labels=4, rows=rows), format_version=FORMAT_VERSION))

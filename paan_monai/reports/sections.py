@@ -10,19 +10,20 @@ from paan_monai.errors import InputError
 from paan_monai.metrics.operating_point import calibration_error, trade_off
 from paan_monai.metrics.protocols import LEVELS
 from paan_monai.metrics.regions import MIN_OVERLAP
-from paan_monai.metrics.scores import METRICS, metric_columns, summarise
+from paan_monai.metrics.scores import METRICS, metric_columns
 from paan_monai.reports import published, results
 from paan_monai.reports.records import MapSource, Record
-from paan_monai.reports.statistics import RESAMPLES, bootstrap, rate
+from paan_monai.reports.statistics import FEW_GROUPS, RESAMPLES, Estimate, bootstrap, rate
 from paan_monai.reports.tables import Cell, Published, Table
 
 Sets = dict[str, dict[str, list[Record]]]  # by test set, then by model
 ALARM_RATES = (0.01, 0.02, 0.05)
 PUBLISHED = "published"
 INTERVALS = (
-    f"In brackets: 95% bootstrap intervals over {RESAMPLES} resamples of the images. They leave out the variation "
-    "between training runs, and are too narrow where frames come from the same video."
+    f"In brackets: 95% bootstrap intervals over {RESAMPLES} resamples of whole groups, such as the frames of one "
+    "video. They leave out the variation between training runs."
 )
+RATES = "Rates have 95% Wilson intervals, for as many independent cases as the groups are worth."
 
 
 class Curve(NamedTuple):
@@ -51,6 +52,29 @@ def with_polyps(sets: Sets) -> Iterator[tuple[str, str, list[Record]]]:
                 yield test_set, model, records
 
 
+def _groups(records: Sequence[Record], protocol: str) -> list[str | None]:
+    """Those of the frames that enter the means."""
+    return [record.group for record in records if record.scores[protocol].counted]
+
+
+def _mean(values: results.Values) -> Estimate | None:
+    return bootstrap({"": np.array([value for value, _ in values])}, [group for _, group in values]).get("")
+
+
+def group_notes(sets: Sets, sources: Sequence[MapSource]) -> list[str]:
+    """How many groups each set's intervals rest on."""
+    counts = {name: len({one.group for own in models.values() for one in own}) for name, models in sets.items()}
+    notes = [f"Groups: {', '.join(f'{count} in {name}' for name, count in counts.items())}."]
+    if few := [name for name, count in counts.items() if count < FEW_GROUPS]:
+        notes.append(f"With under {FEW_GROUPS} groups, the intervals of {', '.join(few)} may be too narrow.")
+    if unseen := sorted({case.test_set for source in sources for case in source.cases if not case.image}):
+        notes.append(
+            f"Without the frames of {', '.join(unseen)}, only folders make groups. If frames of one video lie loose "
+            "there, the intervals are too narrow."
+        )
+    return notes
+
+
 def main_table(sets: Sets, protocols: Sequence[str]) -> Table:
     """Table 1: measured rows with intervals, and below them the paper's rows for the same test set."""
     table = Table("Table 1: scores", ["Test set", "Model", "Protocol", "Images", *METRICS.values()], labels=3)
@@ -62,7 +86,8 @@ def main_table(sets: Sets, protocols: Sequence[str]) -> Table:
         for _, model, records in with_polyps({test_set: sets.get(test_set, {})}):
             for protocol in protocols:
                 columns = metric_columns(record.scores[protocol] for record in records)
-                table.rows.append([test_set, model, protocol, len(columns["dice"]), *bootstrap(columns).values()])
+                means = bootstrap(columns, _groups(records, protocol))
+                table.rows.append([test_set, model, protocol, len(columns["dice"]), *means.values()])
             if paper and len(records) != published.TEST_SETS[paper]:
                 table.notes.append(
                     f"{model} is scored on {len(records)} frames of {test_set}; the benchmark's test split has "
@@ -100,7 +125,8 @@ def difference_table(sets: Sets, protocols: Sequence[str]) -> Table:
                 continue
             for protocol in protocols:
                 first, second = (metric_columns(record.scores[protocol] for record in records) for records in both)
-                differences = bootstrap({name: first[name] - second[name] for name in METRICS})
+                groups = _groups(both[0], protocol)
+                differences = bootstrap({name: first[name] - second[name] for name in METRICS}, groups)
                 table.rows.append([test_set, *pair, protocol, len(first["dice"]), *differences.values()])
     table.notes = [
         "On the frames that both have, resampled in pairs. Above 0 the first model is better, except in MAE. An "
@@ -117,7 +143,7 @@ def size_table(sets: Sets) -> Table:
     for test_set, model, records in with_polyps(sets):
         row: list[Cell] = [test_set, model]
         for dice in results.dice_by_size(records).values():
-            row += [len(dice), bootstrap({"dice": dice}).get("dice")]
+            row += [len(dice), _mean(dice)]
         table.rows.append(row)
     return table
 
@@ -128,16 +154,17 @@ def polyp_table(sets: Sets) -> Table:
     table = Table("Polyps found, and boundary distance", header, labels=2, digits={"HD95": 1})
     table.notes = [
         f"Protocol fixed. A polyp is found when {MIN_OVERLAP:.0%} of it is marked, and a mark (a region of the mask) "
-        f"is correct when {MIN_OVERLAP:.0%} of it lies on polyp. Rates have 95% Wilson intervals.",
+        f"is correct when {MIN_OVERLAP:.0%} of it lies on polyp. {RATES}",
         "HD95 is the mean 95th-percentile Hausdorff distance in the mask's pixels, with a bootstrap interval. It "
         "leaves out frames in which nothing is marked, so read it beside the sensitivity.",
     ]
     for test_set, model, records in with_polyps(sets):
-        totals = results.describe(records)
-        row: list[Cell] = [test_set, model, totals.polyps, totals.found, rate(totals.found, totals.polyps)]
-        row += [totals.marks, totals.correct, rate(totals.correct, totals.marks)]
-        hd95 = bootstrap({"hd95": results.boundary_distances(records)}).get("hd95")
-        table.rows.append([*row, hd95, totals.hd95_count])
+        row: list[Cell] = [test_set, model]
+        for pair in (("polyps", "found"), ("marks", "correct")):
+            wholes, parts = ([getattr(record.regions, name) for record in records] for name in pair)
+            row += [sum(wholes), sum(parts), rate(parts, wholes, [record.group for record in records])]
+        distances = results.boundary_distances(records)
+        table.rows.append([*row, _mean(distances), len(distances)])
     return table
 
 
@@ -145,13 +172,12 @@ def false_alarm_table(sets: Sets) -> Table:
     table = Table("False alarms", ["Test set", "Model", "Polyp-free frames", "False alarms", "Rate"], labels=2)
     for test_set, models in sets.items():
         for model, records in models.items():
-            summary = summarise(record.scores["fixed"] for record in records)
-            if summary.polyp_free:
-                estimate = rate(summary.false_alarms, summary.polyp_free)
-                table.rows.append([test_set, model, summary.polyp_free, summary.false_alarms, estimate])
+            if free := [record for record in records if not record.scores["fixed"].polyp_share]:
+                alarms = [record.scores["fixed"].marked_share > 0 for record in free]
+                estimate = rate(alarms, [1] * len(free), [record.group for record in free])
+                table.rows.append([test_set, model, len(free), sum(alarms), estimate])
     table.notes = [
-        "Protocol fixed. A false alarm is a polyp-free frame in which anything is marked. The 95% Wilson interval is "
-        "too narrow where frames come from the same video."
+        f"Protocol fixed. A false alarm is a polyp-free frame in which anything is marked. {RATES}"
         if table.rows
         else "Not measured: every frame here has a polyp. Add polyp-free frames to measure them."
     ]

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from paan_monai.ledger import Results
 from paan_monai.metrics.operating_point import find_candidates
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.metrics.regions import match_regions
+from paan_monai.reports.groups import name_groups
 from paan_monai.reports.records import LARGE_PIXELS, MAPS, MapSource, Record, save_maps, score_frame, write_index
 from paan_monai.reports.results import EVALUATION_FILES, PER_IMAGE, SCORES, collect, summary_table, write_per_image
 from paan_monai.reports.tables import to_text
@@ -32,9 +33,9 @@ class TableHandler:
     """Score each frame that an evaluator gives, then print Table 1 and write ``scores.json`` and ``per_image.csv``.
 
     ``engine.state.output`` is a list of dicts with ``segmentation`` (a ``Result``), ``truth`` ((H, W)
-    bool), ``test_set``, ``name``, ``image_path`` and ``label_path``, which may also stand in the batch's items. A
-    ``pred`` takes the place of the Result's mask. Under DDP, ranks may have any number of frames, a frame that two
-    ranks scored counts once, and rank 0 writes.
+    bool), ``test_set``, ``name``, ``image_path``, ``label_path`` and maybe ``group``, which may also stand in the
+    batch's items. A ``pred`` takes the place of the Result's mask. Under DDP, ranks may have any number of frames, a
+    frame that two ranks scored counts once, and rank 0 writes.
 
     Args:
         output_dir: where the results go.
@@ -99,7 +100,7 @@ class TableHandler:
         mask = np.asarray(item["pred"][0]) > 0.5 if "pred" in item else result.mask
         check_same_size(item["label_path"], truth.shape, item["image_path"], mask.shape)
         image, label = (item[key] and str(Path(item[key]).absolute()) for key in ("image_path", "label_path"))
-        entry = {"test_set": test_set, "name": name, "image": image, "truth": label}
+        entry = {"test_set": test_set, "name": name, "image": image, "truth": label, "group": item.get("group")}
         if self.save_maps:
             save_maps(self._results.drafts / MAPS, test_set, name, result.probabilities, mask)
             candidates = find_candidates(result, truth)._asdict()
@@ -117,7 +118,7 @@ class TableHandler:
         if not frames:
             raise InputError("there is no frame to evaluate. Give a data set with test images and masks.")
         if is_first_process():
-            self._write([frames[key] for key in sorted(frames)])
+            self._write(dict(sorted(frames.items())))
         wait_for_processes()
 
     def _fail(self, _: Engine, error: BaseException) -> None:
@@ -125,9 +126,16 @@ class TableHandler:
         self._held.__exit__(type(error), error, None)
         raise error
 
-    def _write(self, frames: Sequence[Scored]) -> None:
-        records, entries, settings = zip(*frames, strict=True)
-        source = MapSource(name=self.model, fingerprint=self.fingerprint, records=list(records))
+    def _write(self, frames: Mapping[tuple[str, str], Scored]) -> None:
+        records, entries, settings = zip(*frames.values(), strict=True)
+        given = {
+            key: (Path(one["image"]) if one["image"] else None, one["group"]) for key, (_, one, _) in frames.items()
+        }
+        groups = name_groups(given)
+        source = MapSource(name=self.model, fingerprint=self.fingerprint)
+        for key, record, entry in zip(frames, records, entries, strict=True):
+            source.records.append(replace(record, group=groups[key]))
+            entry["group"] = groups[key]
         content, drafts = collect([source], self.protocols), self._results.drafts
         with self._held:
             if self.save_maps:

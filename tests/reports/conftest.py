@@ -16,9 +16,11 @@ def write_set():
         truth = np.zeros((96, 160), bool)
         truth[30:50, 90:110] = True
         frame = np.zeros((96, 160, 3), np.uint8)
-        frame[:, 64:] = np.random.default_rng(0).integers((150, 60, 40), (250, 120, 90), (96, 96, 3))
         frame[10:60:6, 8:40] = 255  # Text in the panel beside the field of view.
         for name in names:
+            frame[:, 64:] = np.random.default_rng(list(name.encode())).integers(
+                (150, 60, 40), (250, 120, 90), (96, 96, 3)
+            )
             for folder, pixels in ((masks, truth), (maps, np.roll(truth, shift, axis=1)), (images, frame)):
                 if folder:
                     save(folder / f"{name}.png", pixels)

@@ -188,7 +188,7 @@ def test_a_report_does_without_the_sensitivity_curve(tmp_path, lacking):
         index = json.loads(path.read_bytes())
         del index["settings"]
         for frame in index["frames"]:
-            del frame["candidates"]
+            del frame["candidates"], frame["group"]
         path.write_text(json.dumps(index))
     page = report_folders(tmp_path / "report", {"ours": tmp_path / "run"})
     assert "Threshold curve" in page.read_text("utf-8") and "against false alarms" not in page.read_text("utf-8")
