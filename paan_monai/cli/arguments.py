@@ -23,6 +23,12 @@ SHARED: dict[str, dict[str, Any]] = {
         "default": "accurate",
         "help": "accurate (default), fast, a run folder or a weights file",
     },
+    "models": {
+        "action": "append",
+        "metavar": "MODEL",
+        "help": "accurate (default), fast, a run folder or a weights file; several are averaged",
+    },
+    "tta": {"action": "store_true", "help": "also average over three mirrored views, which takes four times as long"},
     "min_confidence": {
         "type": float,
         "metavar": "C",
@@ -41,4 +47,4 @@ def spellings(name: str) -> list[str]:
 
 def add_shared(parser: argparse.ArgumentParser, *names: str) -> None:
     for name in names:
-        parser.add_argument(*spellings(name), **SHARED[name])
+        parser.add_argument(*spellings("model" if name == "models" else name), **SHARED[name])

@@ -23,7 +23,7 @@ def add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, DICOM, video, or folders of them")
     add("-o", "--output", required=True, type=Path, metavar="OUT", help="a folder, which is added to")
-    add_shared(parser, "overwrite", "model", "min_confidence", "device")
+    add_shared(parser, "overwrite", "models", "tta", "min_confidence", "device")
     add("--precision", default="auto", choices=PRECISIONS, help="auto is the device's quickest")
     text = "the endoscope's picture in every frame, in pixels (default: found)"
     add("--field-of-view", nargs=4, type=int, metavar=("LEFT", "TOP", "RIGHT", "BOTTOM"), help=text)
@@ -59,8 +59,8 @@ def run_predict(args: argparse.Namespace) -> int:
     status = _StatusLine()
     try:
         status("loading the model; its first use compiles it")
-        options = {name: getattr(args, name) for name in ("precision", "field_of_view", "min_confidence")}
-        segmenter = Segmenter(args.model, device=device, **options)
+        options = {name: getattr(args, name) for name in ("precision", "field_of_view", "min_confidence", "tta")}
+        segmenter = Segmenter(args.model or "accurate", device=device, **options)
         summary = predict_files(args.inputs, args.output, segmenter, outputs, status, overwrite=args.overwrite)
     finally:
         status.clear()
@@ -105,7 +105,7 @@ def add_deploy(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", type=Path, metavar="DICOM_FOLDER", help="endoscopy images and clips, at any depth")
     add("-o", "--output", required=True, type=Path, metavar="OUT", help="a folder, which is added to")
-    add_shared(parser, "overwrite", "model", "min_confidence", "device")
+    add_shared(parser, "overwrite", "models", "tta", "min_confidence", "device")
     add("--overlays", action="store_true", help="also write outlined pictures and videos")
 
 
@@ -116,7 +116,9 @@ def run_deploy(args: argparse.Namespace) -> int:
     _require_host("monai-deploy-app-sdk", "deploy")
     if not args.input.is_dir():
         raise InputError(f"{args.input}: no such folder. Give a folder of DICOM files.")
-    segmenter = Segmenter(args.model, device=args.device, min_confidence=args.min_confidence)
+    segmenter = Segmenter(
+        args.model or "accurate", device=args.device, min_confidence=args.min_confidence, tta=args.tta
+    )
     os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "CRITICAL")  # an operator's error still reaches us
     from paan_monai.apps.deploy.app import PolypApplication
 

@@ -74,6 +74,7 @@ def add_evaluate(parser: argparse.ArgumentParser) -> None:
     add("data", type=Path, metavar="DATA", help="a benchmark tree, a folder with images/ and masks/, or a datalist")
     add("-o", "--output", type=Path, default=Path("runs/evaluation"), metavar="OUT", help="default: %(default)s")
     add("--model", action="append", help="accurate (the default), fast or a run folder; may be repeated")
+    add("--ensemble", action="store_true", help="score the models' average, and not each of them")
     add("--protocol", action="append", choices=PROTOCOLS, help="default: fixed; may be repeated")
     add("--compare", action="append", type=Path, default=[], metavar="DIR", help="another model's maps, for the report")
     add_shared(parser, "report", "min_confidence", "overwrite")
@@ -86,8 +87,10 @@ def run_evaluate(args: argparse.Namespace) -> int:
     if args.compare and not args.report:
         raise InputError("--compare needs --report DIR")
     given = list(dict.fromkeys(args.model or ["accurate"]))
-    weights = [find_model(model).weights for model in given]
+    weights: list[Any] = [find_model(model).weights for model in given]
     names = list(name_folders([Path(model) for model in given]))
+    if args.ensemble:
+        weights, names = [weights], [" + ".join(names)]
     folders = {name: args.output / name if len(names) > 1 else args.output for name in names}
     for folder in folders.values():  # each refuses a clash, before any work
         Results(folder, EVALUATION_FILES, overwrite=args.overwrite)

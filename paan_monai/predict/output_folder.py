@@ -201,6 +201,8 @@ def open_output(
     the results of these inputs, and those of any other model.
     """
     run: Record = {"model": {key: getattr(model, key) for key in MODEL_KEYS}, "kinds": kinds}
+    if list(model.calibration) != [1, 0]:
+        run["model"]["calibration"] = list(model.calibration)
     run["settings"] = json.loads(json.dumps(settings))
     scratch = root / STATE / "drafts"
     with drafting(scratch) as ledger:

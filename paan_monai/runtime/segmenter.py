@@ -12,10 +12,12 @@ import numpy as np
 from paan_monai.devices import choose_device
 from paan_monai.errors import InputError
 from paan_monai.imaging.frames import as_frame, read_frame
+from paan_monai.runtime.ensemble import EnsembleBackend
 from paan_monai.runtime.pipeline import map_in_order
+from paan_monai.segmentation.ensemble import Ensemble, ModelName, find_models
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
 from paan_monai.segmentation.result import Result, restore
-from paan_monai.segmentation.settings import Model, find_model
+from paan_monai.segmentation.settings import Model
 
 Frame = np.ndarray | str | os.PathLike
 Item = TypeVar("Item")
@@ -37,24 +39,27 @@ class Segmenter:
     """Finds polyps in colonoscopy frames. One instance may be shared between threads.
 
     Args:
-        model: ``accurate``, ``fast``, a training run's folder, a bundle's folder or a weights file.
+        model: ``accurate``, ``fast``, a training run's folder, a bundle's folder or a weights file. A list
+            of them is averaged.
         device: ``auto`` (a GPU where there is one), ``cpu``, ``cuda`` or ``cuda:N``.
         precision: ``auto`` (float16 on a GPU, bfloat16 on a CPU that has it, else float32), or one of those.
         field_of_view: (left, top, right, bottom) of the endoscope's picture in every frame, in pixels. By default it
             is found in each frame.
         min_confidence: regions with less are dropped. By default it is the model's own floor, and 0 keeps all.
+        tta: also average over three mirrored views of each frame.
     """
 
     def __init__(
         self,
-        model: str | Path | Model = "accurate",
+        model: ModelName | Sequence[ModelName] = "accurate",
         *,
         device: str = "auto",
         precision: str = "auto",
         field_of_view: Sequence[int] | None = None,
         min_confidence: float | None = None,
+        tta: bool = False,
     ) -> None:
-        self.model = model if isinstance(model, Model) else find_model(model)
+        self.model = find_models(model, tta=tta)
         self.settings = self.model.settings.with_floor(min_confidence)
         self.field_of_view = None if field_of_view is None else _as_box(field_of_view)
         self.device = choose_device(str(device))
@@ -109,6 +114,8 @@ def _as_box(edges: Sequence[int]) -> Box:
 
 
 def _load_backend(model: Model, device: str, precision: str) -> Backend:
+    if isinstance(model, Ensemble):
+        return EnsembleBackend(model, [_load_backend(member, device, precision) for member in model.members])
     if device == "cpu":
         from paan_monai.runtime.cpu import CpuBackend
 

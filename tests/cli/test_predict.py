@@ -78,7 +78,7 @@ def test_a_mistake_leaves_the_last_results_alone(predict, tmp_path, capsys, mist
 
 @pytest.mark.parametrize(
     "command",
-    ["predict a -o b", "deploy a -o b", "export --format onnx -o b", "label --studies a", "train a", "study a"],
+    ["export --format onnx -o b", "label --studies a", "train a", "study a"],
 )
 def test_two_models_are_refused_where_one_is_taken(command, capsys):
     with pytest.raises(SystemExit, match="2"):
