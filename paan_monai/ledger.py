@@ -12,10 +12,12 @@ With several processes, each makes its own ``Results`` and writes under ``result
 for all, while the first process alone is inside ``writing()``.
 """
 
+import errno
 import glob
 import json
 import os
 import shutil
+import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -27,15 +29,25 @@ from paan_monai.files import claim
 
 FORMAT_VERSION = 2
 STATE = ".paan"
+_EMPTY = "0-00000000"
 
 
 def checksum(path: Path) -> str:
     """A file's size and CRC-32, which tell a change several times quicker than a hash does."""
-    size = crc = 0
+    value = _EMPTY
     with path.open("rb", buffering=0) as stream:
         while block := stream.read(1 << 18):
-            size, crc = size + len(block), zlib.crc32(block, crc)
-    return f"{size}-{crc:08x}"
+            value = _continued(value, block)
+    return value
+
+
+def _continued(before: str, block: bytes) -> str:
+    size, crc = before.split("-")
+    return f"{int(size) + len(block)}-{zlib.crc32(block, int(crc, 16)):08x}"
+
+
+def _line(files: Mapping[str, str], notes: Sequence[dict[str, Any]] = ()) -> str:
+    return "\n" + json.dumps({"format_version": FORMAT_VERSION, "files": files, "notes": notes})
 
 
 class Ledger:
@@ -47,7 +59,8 @@ class Ledger:
         self.root, self.path = root, root / STATE / "ledger.jsonl"
         self.checksums: dict[str, set[str]] = {}
         self.notes: list[dict[str, Any]] = []
-        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
+        parts = [self.path, *self.path.parent.glob("growing-*.jsonl")] if self.path.exists() else []
+        for line in (line for part in parts for line in _read(part).splitlines()):
             try:
                 entry = json.loads(line)
             except ValueError:  # cut short by a crash
@@ -93,17 +106,59 @@ class Ledger:
 
     def publish(self, drafts: Mapping[str, Path], notes: Sequence[dict[str, Any]] = ()) -> None:
         """Give finished files their names, in place of our own files or of identical ones."""
-        files = {name: checksum(draft) for name, draft in drafts.items()}
-        self._enter(files)
-        self.check(files, overwrite=True)
-        with self.path.open("a") as stream:
-            stream.write("\n" + json.dumps({"format_version": FORMAT_VERSION, "files": files, "notes": notes}))
-        self._enter({}, notes)
+        self.vouch({name: checksum(draft) for name, draft in drafts.items()}, notes)
         for name, draft in drafts.items():
             target = self.root / name
             if not target.parent.is_dir():
                 target.parent.mkdir(parents=True)
             draft.replace(target)
+
+    def vouch(self, files: Mapping[str, str], notes: Sequence[dict[str, Any]] = ()) -> None:
+        """Store the checksums of files that are ours or are about to be, unless a user's file has such a name."""
+        self._enter(files)
+        self.check(files, overwrite=True)
+        with self.path.open("a") as stream:
+            stream.write(_line(files, notes))
+        self._enter({}, notes)
+
+
+def _read(path: Path) -> bytes:
+    with suppress(FileNotFoundError):  # a file has just stopped growing
+        return path.read_bytes()
+    return b""
+
+
+class GrowingFile:
+    """A result that is appended to under its final name, and is still known as ours if the process is killed.
+
+    Before each write, a small file beside the ledger is given the checksums from before and after that write.
+    """
+
+    def __init__(self, ledger: Ledger, name: str) -> None:
+        ledger.check([name], overwrite=True)
+        path = ledger.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._ledger, self._name, self._checksum = ledger, name, checksum(path) if path.exists() else _EMPTY
+        self._slip = ledger.path.with_name(f"growing-{uuid.uuid4().hex}.jsonl").open("wb", buffering=0)
+        self._slip.write(_line({name: self._checksum}).encode())
+        self._file = path.open("ab", buffering=0)
+
+    def write(self, data: bytes) -> int:
+        """Append all of ``data``, or none of it."""
+        after = _continued(self._checksum, data)
+        self._slip.seek(0)
+        self._slip.write((_line({self._name: self._checksum}) + _line({self._name: after})).encode())
+        if (written := self._file.write(data)) < len(data):
+            self._file.truncate(self._file.tell() - written)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._checksum = after
+        return written
+
+    def close(self) -> None:
+        self._file.close()
+        self._slip.close()
+        self._ledger.vouch({self._name: self._checksum})
+        Path(self._slip.name).unlink()
 
 
 @contextmanager

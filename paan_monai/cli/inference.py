@@ -5,23 +5,32 @@ import os
 import sys
 import time
 from collections import Counter
+from contextlib import nullcontext
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paan_monai.cli.arguments import Once, add_shared
 from paan_monai.devices import PRECISIONS
 from paan_monai.errors import InputError, PaanError
+from paan_monai.imaging.addresses import Address, live_address, without_secrets
 from paan_monai.imaging.discovery import list_counts
 from paan_monai.imaging.formats import PICTURE_SUFFIXES
 from paan_monai.reports.tables import printable
 from paan_monai.segmentation.settings import find_model
+
+if TYPE_CHECKING:
+    from paan_monai.predict.findings import Totals
+    from paan_monai.predict.outputs import Outputs
+    from paan_monai.runtime.segmenter import Segmenter
 
 FEW_PICTURES = 32  # the CPU is done with these before a GPU has started
 
 
 def add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, DICOM, video, or folders of them")
+    text = "images, DICOM, video or folders; or one live source: a device, an rtsp, http or udp address, or -"
+    add("inputs", nargs="+", metavar="INPUT", help=text)
     add("-o", "--output", required=True, type=Path, metavar="OUT", help="a folder, which is added to")
     add_shared(parser, "overwrite", "models", "tta", "min_confidence", "device")
     add("--precision", default="auto", choices=PRECISIONS, help="auto is the device's quickest")
@@ -37,16 +46,32 @@ def add_predict(parser: argparse.ArgumentParser) -> None:
         "--coco": "add the polyps as COCO JSON",
     }.items():
         outputs.add_argument(option, action="store_true", help=text)
+    add = parser.add_argument_group("live sources").add_argument
+    add("--show", action="store_true", help="serve the outlined picture to a browser on this machine")
+    add("--port", type=int, default=0, help="for --show, on 127.0.0.1 (default: a free one)")
+    add(
+        "--timeout",
+        type=float,
+        default=10,
+        metavar="SECONDS",
+        help="give up after so long without a frame (default: 10)",
+    )
 
 
 def run_predict(args: argparse.Namespace) -> int:
-    if missing := [path for path in args.inputs if not path.exists()]:
-        raise InputError(f"{missing[0]}: no such file or folder.")
+    address = next(filter(None, map(live_address, args.inputs)), None)
+    paths = [] if address else [Path(text) for text in args.inputs]
+    if address and len(args.inputs) > 1:
+        raise InputError(f"{address.label}: a live source must be the only input. Run the others separately.")
+    if args.show and not address:
+        raise InputError("--show is for a live source. For files, look at the overlays in the output folder.")
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"{without_secrets(args.inputs[paths.index(missing[0])])}: no such file or folder.")
     from paan_monai.predict.job import predict_files
     from paan_monai.predict.outputs import Outputs
     from paan_monai.runtime.segmenter import Segmenter
 
-    few = len(args.inputs) <= FEW_PICTURES and all(path.suffix.lower() in PICTURE_SUFFIXES for path in args.inputs)
+    few = 0 < len(paths) <= FEW_PICTURES and all(path.suffix.lower() in PICTURE_SUFFIXES for path in paths)
     device = "cpu" if few and args.device == args.precision == "auto" else args.device
     outputs = Outputs(
         masks=not args.findings_only,
@@ -61,15 +86,34 @@ def run_predict(args: argparse.Namespace) -> int:
         status("loading the model; its first use compiles it")
         options = {name: getattr(args, name) for name in ("precision", "field_of_view", "min_confidence", "tta")}
         segmenter = Segmenter(args.model or "accurate", device=device, **options)
-        summary = predict_files(args.inputs, args.output, segmenter, outputs, status, overwrite=args.overwrite)
+        if address:
+            summary = _follow(args, address, segmenter, outputs, status)
+        else:
+            summary = predict_files(paths, args.output, segmenter, outputs, status, overwrite=args.overwrite)
     finally:
         status.clear()
     counts = {"files": summary.files, "failed": len(summary.failures), "frames": summary.frames}
     counts |= {"polyps marked": summary.polyps, "events": summary.events}
     counts |= {"done before": summary.skipped, "passed over": summary.passed_over.total()}
+    if address:
+        counts = {"frames": summary.frames, "dropped": summary.dropped, "events": summary.events}
     _print_left_out(args, summary.passed_over, summary.failures)
     _print_totals(args, counts)
     return 1 if summary.failures else 0
+
+
+def _follow(
+    args: argparse.Namespace, address: Address, segmenter: "Segmenter", outputs: "Outputs", status: "_StatusLine"
+) -> "Totals":
+    from paan_monai.predict.live import predict_live
+    from paan_monai.predict.viewer import open_viewer
+
+    with open_viewer(args.port) if args.show else nullcontext() as viewer:
+        status.clear()
+        shown = f", and showing it at {viewer.url}" if viewer else ""
+        print(f"Reading {printable(address.label)}{shown}. Ctrl-C ends the run.", flush=True)
+        options = {"show": viewer and viewer.show, "timeout": args.timeout, "overwrite": args.overwrite}
+        return predict_live(address, args.output, segmenter, outputs, status, **options)
 
 
 def _print_left_out(args: argparse.Namespace, passed_over: Counter[str], failures: list[str]) -> None:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from paan_monai import __version__
 from paan_monai.errors import PaanError
+from paan_monai.imaging.addresses import without_secrets
 
 # Each command's module, which has add_NAME(parser) and run_NAME(args), and its summary.
 COMMANDS = {
-    "predict": ("inference", "find and outline polyps in images, DICOM and video"),
+    "predict": ("inference", "find and outline polyps in images, DICOM, video and live sources"),
     "train": ("training", "train or fine-tune a model through the bundle"),
     "evaluate": ("training", "score a model on test sets"),
     "score": ("scoring", "score any model's saved maps against masks"),
@@ -39,7 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"paan_monai.cli.{home}")
             getattr(module, f"add_{name}")(command)
             command.set_defaults(run=getattr(module, f"run_{name}"))
-    args = parser.parse_args(argv)
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(map(without_secrets, unknown))}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may lie outside the terminal's encoding
     on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it acts like Ctrl-C

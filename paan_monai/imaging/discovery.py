@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from paan_monai.errors import InputError
+from paan_monai.imaging.addresses import without_secrets
 from paan_monai.imaging.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES, format_of
 from paan_monai.ledger import STATE, Ledger
 
@@ -131,9 +132,9 @@ def output_names(
     """
     found: dict[Path, tuple[Path, Path, Path]] = {}
     closed = frozenset([exclude.resolve()] if exclude else [])
-    for given in map(Path, inputs):
-        if not given.exists():
-            raise InputError(f"{given}: no such file or folder.")
+    for text in inputs:
+        if not (given := Path(text)).exists():
+            raise InputError(f"{without_secrets(str(text))}: no such file or folder.")
         root = given if given.is_dir() else given.parent
         real = root.resolve()
         for file, unwanted in _walk(given, suffixes, closed, set()) if given.is_dir() else [(given, None)]:

@@ -47,6 +47,9 @@ def write_picture(path: str | Path, pixels: np.ndarray) -> None:
     path = Path(path)
     if not cv2.haveImageWriter(f"picture{path.suffix}"):
         raise InputError(f"{path}: cannot write a picture with this extension. Use .png or .jpg.")
-    _, encoded = cv2.imencode(path.suffix, pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
     with atomic_write(path) as partial:
-        partial.write_bytes(encoded.data)
+        partial.write_bytes(encode_picture(pixels, path.suffix))
+
+
+def encode_picture(pixels: np.ndarray, suffix: str) -> bytes:
+    return cv2.imencode(suffix, pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()

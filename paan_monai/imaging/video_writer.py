@@ -4,23 +4,34 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import cv2
 import numpy as np
 
 from paan_monai.files import atomic_write
-from paan_monai.imaging.source import Source
+from paan_monai.ledger import GrowingFile
 
 _TICKS = 120_000  # a second; every common rate, 24000/1001 included, is a whole number of them
 _BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with
+_FRAGMENTS = {"movflags": "empty_moov+default_base_moof+frag_keyframe", "frag_duration": "400000", "flush_packets": "1"}
+
+
+class Timing(Protocol):
+    """What the video takes from its source."""
+
+    @property
+    def rate(self) -> Fraction: ...
+
+    @property
+    def pixel_aspect(self) -> Fraction: ...
 
 
 class VideoWriter:
     """Encodes pictures in the order given. Get one from ``write_video``."""
 
-    def __init__(self, path: Path, clip: Source, stack: ExitStack) -> None:
-        self._path, self._clip, self._stack = path, clip, stack
+    def __init__(self, target: str | Path | GrowingFile, clip: Timing, stack: ExitStack) -> None:
+        self._target, self._clip, self._stack = target, clip, stack
         self._stream: Any = None
         self._shape = (0, 0)
         self._durations: dict[int, int] = {}
@@ -42,8 +53,11 @@ class VideoWriter:
     def _open(self, height: int, width: int) -> None:
         import av
 
-        partial = self._stack.enter_context(atomic_write(self._path))
-        container = self._stack.enter_context(av.open(str(partial.absolute()), "w", "mp4", {"movflags": "faststart"}))
+        file: Any = self._target
+        muxer = _FRAGMENTS
+        if not isinstance(file, GrowingFile):
+            file, muxer = str(self._stack.enter_context(atomic_write(Path(file))).absolute()), {"movflags": "faststart"}
+        container = self._stack.enter_context(av.open(file, "w", "mp4", muxer))
         options = {"preset": "superfast", "crf": "21", "bf": "0"}
         stream = container.add_stream("libx264", self._clip.rate.limit_denominator(1001), options)
         codec = stream.codec_context
@@ -74,9 +88,12 @@ class VideoWriter:
 
 
 @contextmanager
-def write_video(path: str | Path, clip: Source) -> Iterator[VideoWriter]:
-    """Write an MP4 file, which appears only if the block succeeds and has written a frame."""
+def write_video(path: str | Path | GrowingFile, clip: Timing) -> Iterator[VideoWriter]:
+    """Write an MP4 file, which appears only if the block succeeds and has written a frame.
+
+    A growing file is written in fragments instead, so it plays wherever it is cut off.
+    """
     with ExitStack() as stack:
-        writer = VideoWriter(Path(path), clip, stack)
+        writer = VideoWriter(path, clip, stack)
         yield writer
         writer._encode(None)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TextIO
@@ -40,8 +41,8 @@ EVENT_FIELDS = (
 class Totals:
     """The totals of a run's inputs, with the ``skipped`` ones, which were done before.
 
-    ``polyps`` counts each frame's anew, ``failures`` has a message for each input that failed, and ``passed_over``
-    counts the other things in the input folders, by kind.
+    ``polyps`` counts each frame's anew, ``failures`` has a message for each input that failed, ``dropped`` counts a
+    live source's frames that were left out, and ``passed_over`` the other things in the input folders, by kind.
     """
 
     files: int = 0
@@ -50,6 +51,7 @@ class Totals:
     events: int = 0
     failures: list[str] = field(default_factory=list)
     skipped: int = 0
+    dropped: int = 0
     passed_over: Counter[str] = field(default_factory=Counter)
 
 
@@ -67,10 +69,10 @@ def describe_frame(
     return {"frame": frame, "time": None if time is None else round(time, 4), **size, "polyps": polyps}
 
 
-def draft_event(track: Track, name: str, drafts: Drafts) -> dict[str, Any]:
-    """An event of the clip called ``name`` as the tables have it. Its best picture, if it kept one, is drafted."""
+def draft_event(track: Track, name: str, drafts: Drafts | None) -> dict[str, Any]:
+    """An event of the clip called ``name`` as the tables have it. Its picture, if it has one, joins ``drafts``."""
     best, picture = track.best, f"events/{name}/{track.event}.jpg"
-    if best.picture is not None:
+    if best.picture is not None and drafts is not None:
         write_picture(drafts.path(picture), best.picture)
     span = (round(track.first_time, 4), round(track.last_time, 4), track.first_frame, track.last_frame, track.frames)
     values = (track.event, track.number, *span, round(best.time, 4), best.frame, *_measures(best.polyp).values())
@@ -90,7 +92,34 @@ def _measures(polyp: Polyp) -> dict[str, float]:
     return {"area": polyp.area, "diameter": round(polyp.diameter, 1), "confidence": round(polyp.confidence, 6)}
 
 
-def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = ()) -> Totals:
+def frame_rows(record: Record, frame: dict[str, Any]) -> Iterator[tuple[Cell, ...]]:
+    """A described frame's rows of ``findings.csv``."""
+    start = (*_label(record["file"], record["name"]), frame["frame"], frame["time"], len(frame["polyps"]))
+    for number, polyp in enumerate(frame["polyps"], 1):
+        points = " ".join([f"{x},{y}" for x, y in polyp["outline"]])
+        measures = polyp["area"], polyp["diameter"], polyp["confidence"]
+        yield *start, number, polyp["track"], *polyp["box"], *measures, points, None, FORMAT_VERSION
+    if not frame["polyps"]:
+        yield *start, *[None] * 11, FORMAT_VERSION
+
+
+def event_rows(record: Record) -> Iterator[tuple[Cell, ...]]:
+    """An input's rows of ``events.csv``."""
+    label = _label(record["file"], record["name"])
+    return ((*label, *map(inert, event.values()), FORMAT_VERSION) for event in _events(record))
+
+
+@lru_cache(1)
+def _label(file: str, name: str) -> tuple[Cell, Cell]:
+    return inert(file), inert(name)
+
+
+def _events(record: Record) -> list[dict[str, Any]]:
+    files = set(record["files"])
+    return [event if event["picture"] in files else event | {"picture": None} for event in record.get("events", ())]
+
+
+def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = (), *, complete: bool = True) -> Totals:
     """Write the tables of all that the folder holds, a frame at a time, and total this run's inputs."""
     records = dict(folder.records)
     for source in unprocessed:
@@ -109,7 +138,7 @@ def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = ()) -> Tota
         tables = _Tables(streams, create(folder.scratch / "annotations"), about)
         for name, record in records.items():
             tables.add(record, folder.root / frames_file(name), summary if name in given else Totals())
-        tables.finish(complete=not unprocessed)
+        tables.finish(complete=complete and not unprocessed)
     folder.ledger.publish(drafts, [TABLES_WRITTEN])
     return summary
 
@@ -137,30 +166,30 @@ class _Tables:
         self._annotations = _JsonList(annotations)
 
     def add(self, record: Record, lines: Path, summary: Totals) -> None:
-        label, error = (inert(record["file"]), inert(record["name"])), record.get("error")
+        error, events, numbered = record.get("error"), _events(record), 0
         self._files.add()
         frames = _JsonList(self._files.stream, {"file": record["file"], "name": record["name"], "frames": []})
         for line in _read_lines(lines) if record["files"] else ():
             frame = json.loads(line)
             frames.add(line.rstrip())
-            self._add_rows(label, frame)
+            self._rows.writerows(frame_rows(record, frame))
+            numbered = (frame["frame"] or 0) + 1
             if self._images:
                 self._add_coco(self._images, record["file"], frame)
             summary.polyps += len(frame["polyps"])
         if not (frames.count or error):
             error = MASK_ONLY
-        events = [
-            event if event["picture"] in record["files"] else event | {"picture": None}
-            for event in record.get("events", ())
-        ]
-        self._files.stream.write("]," + compact_json({"events": events, "error": error})[1:])
-        self._events.writerows((*label, *map(inert, event.values()), FORMAT_VERSION) for event in events)
+        live = {"dropped": numbered - frames.count} if record.get("live") else {}
+        self._files.stream.write("]," + compact_json({"events": events, **live, "error": error})[1:])
+        self._events.writerows(event_rows(record))
         if error:
+            label = _label(record["file"], record["name"])
             self._rows.writerow((*label, *[None] * 13, inert(error), FORMAT_VERSION))
             summary.failures.append(error)
         summary.files += 1
         summary.frames += frames.count
         summary.events += len(events)
+        summary.dropped += live.get("dropped", 0)
 
     def finish(self, *, complete: bool) -> None:
         self._files.stream.write("\n]," + compact_json({"complete": complete})[1:] + "\n")
@@ -169,17 +198,6 @@ class _Tables:
             self._annotations.stream.seek(0)
             shutil.copyfileobj(self._annotations.stream, self._images.stream)
             self._images.stream.write("\n]}\n")
-
-    def _add_rows(self, label: tuple[Cell, Cell], frame: dict[str, Any]) -> None:
-        start = (*label, frame["frame"], frame["time"], len(frame["polyps"]))
-        for number, polyp in enumerate(frame["polyps"], 1):
-            points = " ".join([f"{x},{y}" for x, y in polyp["outline"]])
-            measures = polyp["area"], polyp["diameter"], polyp["confidence"]
-            self._rows.writerow(
-                (*start, number, polyp["track"], *polyp["box"], *measures, points, None, FORMAT_VERSION)
-            )
-        if not frame["polyps"]:
-            self._rows.writerow((*start, *[None] * 11, FORMAT_VERSION))
 
     def _add_coco(self, images: _JsonList, file: str, frame: dict[str, Any]) -> None:
         image = {"id": images.count + 1, "file_name": file, "height": frame["height"], "width": frame["width"]}
@@ -209,4 +227,4 @@ def _coco_polygon(box: Box, outlines: list[list[list[int]]]) -> list[int]:
 def _read_lines(path: Path) -> Iterator[str]:
     if path.exists():
         with path.open(encoding="utf-8") as stream:
-            yield from stream
+            yield from (line for line in stream if line.endswith("\n"))  # a crash may have cut the last one short

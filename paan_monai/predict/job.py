@@ -3,7 +3,7 @@
 import errno
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -58,26 +58,35 @@ def predict_files(
     """
     output, outputs, passed_over = Path(output), outputs or Outputs(), Counter[str]()
     names = inputs if isinstance(inputs, Mapping) else find_inputs(inputs, output, passed_over=passed_over)
+    with open_results(output, names, segmenter, outputs, overwrite=overwrite) as folder:
+        errors: dict[Path, str | None] = {}
+        try:
+            _predict_all(_Job(segmenter, outputs, folder), errors, progress or (lambda _: None))
+        except BaseException:
+            with suppress(OSError):
+                write_tables(folder, [source for source in folder.todo if source not in errors])
+            raise
+        summary = write_tables(folder)
+    failures = list(dict.fromkeys([*summary.failures, *filter(None, errors.values())]))
+    return replace(summary, failures=failures, skipped=len(names) - len(folder.todo), passed_over=passed_over)
+
+
+@contextmanager
+def open_results(
+    output: Path, names: Mapping[Path, Path], segmenter: Segmenter, outputs: Outputs, *, overwrite: bool
+) -> Iterator[OutputFolder]:
+    """``open_output`` for this model and these outputs, with a message for a disk that fails."""
     kinds = {"findings", *(kind for kind, wanted in asdict(outputs).items() if wanted)} - {"coco"}
     tables = [table for table in TABLES if table != "coco.json" or outputs.coco]
     settings = {"field_of_view": segmenter.field_of_view, "precision": segmenter.requested_precision}
     try:
         with open_output(output, names, segmenter.settings, kinds, settings, tables, overwrite=overwrite) as folder:
-            errors: dict[Path, str | None] = {}
-            try:
-                _predict_all(_Job(segmenter, outputs, folder), errors, progress or (lambda _: None))
-            except BaseException:
-                with suppress(OSError):
-                    write_tables(folder, [source for source in folder.todo if source not in errors])
-                raise
-            summary = write_tables(folder)
+            yield folder
     except OSError as error:
         raise PaanError(
             f"{output}: cannot write the results ({error.strerror}). Free some space or choose another folder, and "
             "run again. The files that are there are whole."
         ) from error
-    failures = list(dict.fromkeys([*summary.failures, *filter(None, errors.values())]))
-    return replace(summary, failures=failures, skipped=len(names) - len(folder.todo), passed_over=passed_over)
 
 
 def _predict_all(job: _Job, errors: dict[Path, str | None], progress: Callable[[str], None]) -> None:

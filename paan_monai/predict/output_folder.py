@@ -76,6 +76,8 @@ class OutputFolder:
         for note in ledger.notes:
             if "name" in note:
                 self.records[note["name"]] = note
+            if note.get("extends") in self.records:
+                self._extend(note)
             self.records.pop(note.get("removed", ""), None)
 
     def begin(self, source: Path) -> Drafts:
@@ -92,6 +94,26 @@ class OutputFolder:
         record: Record = earlier | self.run | drafts.record | {"kinds": kinds, "files": sorted({*kept, *new})}
         self.ledger.publish(new, [record])
         self.records[record["name"]] = record
+
+    def start(self, record: Record) -> Record:
+        """Record a live source, which is added to with ``extend``, as one of this run's inputs."""
+        name, record = record["name"], self.run | record | {"kinds": sorted(self.run["kinds"])}
+        self.ledger.publish({}, [record])
+        self.names[Path(name)], self.records[name] = name, record
+        return record
+
+    def extend(self, name: str, drafts: Drafts, changes: Record) -> None:
+        """Add or renew some of a live source's files and ``events``, and make other changes to its record."""
+        note = changes | {"extends": name, "files": [file for file in drafts if not self._holds(file)]}
+        self.ledger.publish(drafts, [note])
+        self._extend(note)
+
+    def _extend(self, note: Record) -> None:
+        record = self.records[note["extends"]]
+        events = {event["event"]: event for event in (*record["events"], *note.get("events", ()))}
+        record["files"] += note["files"]
+        record |= note | {"files": record["files"], "events": [events[number] for number in sorted(events)]}
+        del record["extends"]
 
     def record_failure(self, source: Path, error: str) -> None:
         """Record why an input has no results, unless it has some from before."""

@@ -3,7 +3,7 @@
 import io
 import math
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain, groupby, pairwise
@@ -22,7 +22,8 @@ from paan_monai.imaging.readers.picture import upright
 from paan_monai.imaging.source import DEFAULT_RATE, Frame, Source
 
 # No playlist format is listed, so a file cannot make FFmpeg open another file or an address.
-_FORMATS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,ogg,dv,h264,hevc"
+FORMATS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,mxf,ogg,dv,h264,hevc"
+LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 50)}  # FFmpeg counts its padding too
 _COMBED_FRAMES = 50  # slow movement shows too little combing to be seen, so one combed frame speaks for these
 # The signs of a display matrix's a, b, c and d, and the EXIF orientation that does the same.
 _TURNS = {
@@ -38,7 +39,7 @@ _ASF = b"\x30\x26\xb2\x75"
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
-class _Decoded(NamedTuple):
+class Decoded(NamedTuple):
     number: int
     time: float
     duration: float
@@ -51,24 +52,24 @@ def open_source(path: Path, kind: str, opener: Callable[[], IO[bytes]] | None = 
         rate = Fraction(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
         count, aspect = stream.frames or None, Fraction(stream.sample_aspect_ratio or 1)
         check_size(path, stream.codec_context.height or 1, stream.codec_context.width or 1, count or 1)
-        first = next(_whole_frames(stream, []), None)
+        first = next(whole_frames(stream, stream.container.demux(stream), []), None)
         if first is None:
             raise InputError(
                 f"{path}: no frame can be decoded. The video is truncated or damaged, or its frames are over the limit "
                 f"of {MAX_PIXELS:,} pixels. Copy or export it again."
             )
         height, width = first[1].height, first[1].width
-        turn = 1 if kind == "DICOM" else _orientation(first[1])  # a SEG refers to the stored rows and columns
+        turn = 1 if kind == "DICOM" else orientation(first[1])  # a SEG refers to the stored rows and columns
 
     def decode() -> Iterator[Frame]:
         faults: list[int] = []
-        converter, whole, end = VideoReformatter(), 0, 0.0
+        whole, end = 0, 0.0
         with _video_stream(path, opener) as (stream, cut_short):
-            for number, time, duration, frame in _progressive(_timed(_whole_frames(stream, faults), stream, rate)):
-                whole, end = whole + 1, time + duration
+            frames = whole_frames(stream, stream.container.demux(stream), faults)
+            for frame in as_frames(_until_the_next(stamped(frames, stream, rate)), turn):
+                whole, end = whole + 1, frame.time + frame.duration
                 check_size(path, height, width, whole)
-                rgb = converter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
-                yield Frame(number, time, duration, upright(rgb, turn))
+                yield frame
         if cut_short:
             raise damaged(path, "video", f"it breaks off at {end:.2f} s, after {whole} whole frames")
         if faults:
@@ -81,21 +82,24 @@ def open_source(path: Path, kind: str, opener: Callable[[], IO[bytes]] | None = 
 @contextmanager
 def _video_stream(path: Path, opener: Callable[[], IO[bytes]] | None) -> Iterator[tuple[Any, bool]]:
     """The main video stream, and whether the file is shorter than its container says."""
-    limit = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 50)}  # FFmpeg counts its padding too
     with decoding(path, "video"), opener() if opener else path.open("rb") as file:
         cut_short = _is_cut_short(file)
         try:
-            container = av.open(file, "r", options={"format_whitelist": _FORMATS, **limit})
+            container = av.open(file, "r", options={"format_whitelist": FORMATS, **LIMIT})
         except av.FFmpegError:
             raise damaged(path, "video", "its header or index is missing, as when a recording breaks off") from None
         with container:
-            stream: Any = container.streams.best("video")
-            if stream is None or stream.codec_context is None:
-                raise InputError(f"{path}: holds no video that can be decoded. Export it again as H.264 in MP4.")
-            # With threads, FFmpeg reports damage late or not at all.
-            stream.codec_context.thread_count = 1
-            stream.codec_context.options = limit
-            yield stream, cut_short
+            yield main_stream(container, path), cut_short
+
+
+def main_stream(container: Any, source: object) -> Any:
+    """The video stream to decode; ``source`` names it in errors."""
+    stream = container.streams.best("video")
+    if stream is None or stream.codec_context is None:
+        raise InputError(f"{source}: holds no video that can be decoded. Export it again as H.264 in MP4.")
+    stream.codec_context.thread_count = 1  # with threads, FFmpeg reports damage late or not at all
+    stream.codec_context.options = dict(LIMIT)
+    return stream
 
 
 def _is_avi(stream: Any) -> bool:
@@ -103,7 +107,7 @@ def _is_avi(stream: Any) -> bool:
     return stream.container.format.name == "avi"
 
 
-def _orientation(frame: av.VideoFrame) -> int:
+def orientation(frame: av.VideoFrame) -> int:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return 1
@@ -112,11 +116,11 @@ def _orientation(frame: av.VideoFrame) -> int:
     return _TURNS.get(signs, 1)  # type: ignore[arg-type]
 
 
-def _frames(stream: Any) -> Iterator[av.VideoFrame | None]:
+def _frames(stream: Any, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame | None]:
     """Decoded frames, and None for each packet that is damaged, or depends on one that is."""
     codec, started, lost = stream.codec_context, False, False
     try:
-        for packet in stream.container.demux(stream):
+        for packet in packets:
             if not packet.size:
                 continue
             started, lost = started or packet.is_keyframe, lost and not packet.is_keyframe
@@ -140,11 +144,16 @@ def _frames(stream: Any) -> Iterator[av.VideoFrame | None]:
         yield from codec.decode(None)
 
 
-def _whole_frames(stream: Any, faults: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Numbered frames, without those that the decoder patched up or that were predicted from such a frame."""
-    waiting: list[tuple[int, av.VideoFrame]] = []  # B-frames are shown before the frame that they depend on
+def whole_frames(
+    stream: Any, packets: Iterable[av.Packet], faults: MutableSequence[int], hold: int = 16
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Numbered frames, without those that the decoder patched up or that were predicted from such a frame.
+
+    Up to ``hold`` B-frames wait for the later frame that they depend on. ``faults`` is told where each loss begins.
+    """
+    waiting: list[tuple[int, av.VideoFrame]] = []
     sound = True
-    for number, frame in enumerate(_frames(stream)):
+    for number, frame in enumerate(_frames(stream, packets)):
         if frame is None or frame.is_corrupt:
             if sound:
                 faults.append(number - len(waiting))
@@ -153,31 +162,40 @@ def _whole_frames(stream: Any, faults: list[int]) -> Iterator[tuple[int, av.Vide
         elif sound or frame.key_frame:
             sound = True
             waiting.append((number, frame))
-            if frame.pict_type != PictureType.B or len(waiting) > 16:
+            if frame.pict_type != PictureType.B or len(waiting) > hold:
                 yield from waiting
                 waiting.clear()
     yield from waiting
 
 
-def _timed(frames: Iterable[tuple[int, av.VideoFrame]], stream: Any, rate: Fraction) -> Iterator[_Decoded]:
+def stamped(frames: Iterable[tuple[int, av.VideoFrame]], stream: Any, rate: Fraction) -> Iterator[Decoded]:
     """Times from the first frame that only ever rise, even where the file's clock is absent or starts again."""
+    origin, time, duration = None, 0.0, 0.0
+    for number, frame in frames:
+        ticks = frame.dts if _is_avi(stream) else frame.best_effort_timestamp
+        stamp = None if ticks is None else float(ticks * stream.time_base)
+        if stamp is not None and origin is not None and stamp - origin > time:
+            time = stamp - origin
+        else:
+            time += duration
+            origin = origin if stamp is None else stamp - time
+        duration = float(frame.duration * stream.time_base) if frame.duration > 0 else float(1 / rate)
+        yield Decoded(number, time, duration, frame)
 
-    def stamped() -> Iterator[_Decoded]:
-        origin, time, duration = None, 0.0, 0.0
-        for number, frame in frames:
-            ticks = frame.dts if _is_avi(stream) else frame.best_effort_timestamp
-            stamp = None if ticks is None else float(ticks * stream.time_base)
-            if stamp is not None and origin is not None and stamp - origin > time:
-                time = stamp - origin
-            else:
-                time += duration
-                origin = origin if stamp is None else stamp - time
-            duration = float(frame.duration * stream.time_base) if frame.duration > 0 else float(1 / rate)
-            yield _Decoded(number, time, duration, frame)
 
-    for this, following in pairwise(chain(stamped(), [None])):
+def _until_the_next(frames: Iterable[Decoded]) -> Iterator[Decoded]:
+    for this, following in pairwise(chain(frames, [None])):
         assert this is not None
         yield this._replace(duration=following.time - this.time) if following else this
+
+
+def as_frames(frames: Iterable[Decoded], turn: int | None = None) -> Iterator[Frame]:
+    """Deinterlaced, upright RGB of the first frame's size. ``turn`` takes the place of that frame's orientation."""
+    converter, size = VideoReformatter(), None
+    for number, time, duration, frame in _progressive(frames):
+        size, turn = size or (frame.width, frame.height), turn or orientation(frame)
+        rgb = converter.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
+        yield Frame(number, time, duration, upright(rgb, turn))
 
 
 def _is_combed(frame: av.VideoFrame, converter: VideoReformatter) -> bool:
@@ -191,11 +209,11 @@ def _is_combed(frame: av.VideoFrame, converter: VideoReformatter) -> bool:
     )
 
 
-def _progressive(frames: Iterable[_Decoded]) -> Iterator[_Decoded]:
+def _progressive(frames: Iterable[Decoded]) -> Iterator[Decoded]:
     """Deinterlace, one frame out for each frame in. Frame grabbers often record two fields without marking them."""
     combed_until, converter = -1, VideoReformatter()
 
-    def treatment(item: _Decoded) -> tuple[bool, int, int, str]:
+    def treatment(item: Decoded) -> tuple[bool, int, int, str]:
         nonlocal combed_until
         frame = item.frame
         if not frame.interlaced_frame and _is_combed(frame, converter):
