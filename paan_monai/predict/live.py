@@ -52,9 +52,10 @@ def predict_live(
     def follow(folder: OutputFolder) -> None:
         write_tables(folder, complete=False)  # which the rows are then added to
         with ExitStack() as stack:
+            stack.callback(feed.stop)
             recording, failure, count = None, None, 0
             try:
-                for count, (frame, decoded) in enumerate(stack.enter_context(closing(iter(feed))), 1):
+                for count, (frame, decoded) in enumerate(feed, 1):
                     step = examination.add(frame.rgb, frame.time, frame.index)
                     if show and step.overlay is not None:
                         show(step.overlay)
