@@ -22,13 +22,13 @@ FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}
 BAD_INPUT = 65  # the child's exit status for an InputError
 
 
-def compile_model(model: Model, options: dict[str, Any]) -> bytes:
-    """What ``load_parts`` takes."""
+def compile_model(model: Model, options: dict[str, Any], clicks: bool = False) -> bytes:
+    """What ``load_parts`` takes: the network, or with ``clicks`` the click head and its encoder."""
     if "monai" in sys.modules:
-        return _compile(model, options)
+        return _compile(model, options, clicks)
     child = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
-        input=json.dumps([str(model.weights), asdict(model.settings), options]).encode(),
+        input=json.dumps([str(model.weights), asdict(model.settings), options, clicks]).encode(),
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "PYTHONIOENCODING": "utf-8"},
         capture_output=True,
         check=False,
@@ -45,32 +45,39 @@ def compile_model(model: Model, options: dict[str, Any]) -> bytes:
 
 
 def load_parts(core: Any, compiled: bytes, options: dict[str, Any]) -> list[Any]:
-    """Compiled models that, one after another, take (1, S, S, 3) uint8 RGB to (1, channels, h, w) logits."""
+    """The part that runs in float32, if there is one, and the rest.
+
+    A network's parts, one after another, take (1, S, S, 3) uint8 RGB to (1, channels, h, w) logits.
+    """
     end = 8 + int.from_bytes(compiled[:8])
     front = [core.import_model(compiled[8:end], "CPU", options | FLOAT32)] if end > 8 else []
     return [*front, core.import_model(compiled[end:], "CPU", options)]
 
 
-def _compile(model: Model, options: dict[str, Any]) -> bytes:
+def _compile(model: Model, options: dict[str, Any], clicks: bool) -> bytes:
     from paan_monai.networks.weights import load_network
-    from paan_monai.runtime.tracing import to_openvino
+    from paan_monai.runtime.tracing import click_graphs, to_openvino
 
     network = load_network(model)
     if hash_file(model.weights) != model.settings.weights_sha256:  # or they would be cached under another's hash
         raise InputError(f"{model.weights}: the weights changed while they were loaded. Try again.")
-    graph = take_pixels(leave_out_last_resize(to_openvino(network, model.settings.input_size)))
-    front, rest = (None, graph) if FLOAT32.items() <= options.items() else split_off_front(graph)
+    if clicks:
+        front, encoder = click_graphs(network, model.click_head)
+        rest = take_pixels(encoder)
+    else:
+        graph = take_pixels(leave_out_last_resize(to_openvino(network, model.settings.input_size)))
+        front, rest = (None, graph) if FLOAT32.items() <= options.items() else split_off_front(graph)
     core = import_offline("openvino").Core()
     first = core.compile_model(front, "CPU", options | FLOAT32).export_model().getvalue() if front else b""
     return len(first).to_bytes(8) + first + core.compile_model(rest, "CPU", options).export_model().getvalue()
 
 
 def _serve_parent() -> int:
-    weights, settings, options = json.load(sys.stdin)
+    weights, settings, options, clicks = json.load(sys.stdin)
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # what a library prints must not get into the answer
         try:
-            answer.write(_compile(Model(Path(weights), ModelSettings(**settings)), options))
+            answer.write(_compile(Model(Path(weights), ModelSettings(**settings)), options, clicks))
         except InputError as error:
             print(error, file=sys.stderr)
             return BAD_INPUT

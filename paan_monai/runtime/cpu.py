@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from paan_monai.devices import choose_precision
+from paan_monai.files import hash_file
 from paan_monai.runtime.cache import cached
 from paan_monai.runtime.compiling import compile_model, load_parts
 from paan_monai.runtime.offline import import_offline
@@ -60,15 +61,11 @@ class Engine:
             self._idle.put(requests)
 
 
-class CpuBackend:
-    """Runs a model in bfloat16 where the CPU has instructions for it, and else in float32.
+class CompiledModel:
+    """A model, or its click head and encoder, compiled for this CPU or taken from the cache."""
 
-    One frame is done soonest with all cores on it, and many with one frame on each core. Each of these two engines
-    is loaded when it is first needed.
-    """
-
-    def __init__(self, model: Model, precision: str) -> None:
-        self._model = model
+    def __init__(self, model: Model, precision: str, *, clicks: bool = False) -> None:
+        self._model, self._clicks = model, clicks
         if limit := os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA"):
             os.environ.setdefault("OV_CPU_MAX_ISA", limit)  # or OpenVINO plans for kernels that its oneDNN withholds
         self._openvino = import_offline("openvino")
@@ -80,6 +77,7 @@ class CpuBackend:
         code = b"".join(path.read_bytes() for pattern in SOURCES for path in sorted(package.glob(pattern)))
         self._key = {
             "weights": model.settings.weights_sha256,
+            "click_head": clicks and hash_file(model.click_head),
             "network": model.settings.network,
             "input_size": model.settings.input_size,
             "precision": self.precision,
@@ -88,25 +86,10 @@ class CpuBackend:
             "cpu": [platform.machine(), self._core.get_property("CPU", "FULL_DEVICE_NAME"), capabilities],
         }
         self._compiled = cached(self._key, self._compile)
-        self._engines: dict[bool, Engine] = {}
-        self._loading = threading.Lock()
 
-    @property
-    def workers(self) -> int:
-        """How many frames to keep in flight."""
-        return self.engine(many=True).workers
-
-    def logits(self, rgb: np.ndarray, box: Box, *, many: bool) -> np.ndarray:
-        """(channels, S, S) float32 logits for that box of an (H, W, 3) uint8 frame, alone or one of ``many``."""
-        return self.engine(many=many)(prepare_frame(rgb, self._model.settings.input_size, box).pixels)
-
-    def engine(self, *, many: bool) -> Engine:
-        with self._loading:
-            if many not in self._engines:
-                self._engines[many] = Engine(self._load(self._options(many)))
-            return self._engines[many]
-
-    def _load(self, options: dict[str, Any]) -> list[Any]:
+    def load(self, *, many: bool) -> list[Any]:
+        """Its parts, set up for one frame at a time or for ``many``."""
+        options = self._options(many)
         try:
             return load_parts(self._core, self._compiled, options)
         except RuntimeError as refusal:
@@ -124,5 +107,34 @@ class CpuBackend:
         }
 
     def _compile(self) -> bytes:
-        logger.info("Compiling %s for this CPU, once", self._model.weights)
-        return compile_model(self._model, self._options(many=False))
+        logger.info("Compiling %s for this CPU, once", self._model.click_head if self._clicks else self._model.weights)
+        return compile_model(self._model, self._options(many=False), self._clicks)
+
+
+class CpuBackend:
+    """Runs a model in bfloat16 where the CPU has instructions for it, and else in float32.
+
+    One frame is done soonest with all cores on it, and many with one frame on each core. Each of these two engines
+    is loaded when it is first needed.
+    """
+
+    def __init__(self, model: Model, precision: str) -> None:
+        self._model, self._compiled = model, CompiledModel(model, precision)
+        self.precision = self._compiled.precision
+        self._engines: dict[bool, Engine] = {}
+        self._loading = threading.Lock()
+
+    @property
+    def workers(self) -> int:
+        """How many frames to keep in flight."""
+        return self.engine(many=True).workers
+
+    def logits(self, rgb: np.ndarray, box: Box, *, many: bool) -> np.ndarray:
+        """(channels, S, S) float32 logits for that box of an (H, W, 3) uint8 frame, alone or one of ``many``."""
+        return self.engine(many=many)(prepare_frame(rgb, self._model.settings.input_size, box).pixels)
+
+    def engine(self, *, many: bool) -> Engine:
+        with self._loading:
+            if many not in self._engines:
+                self._engines[many] = Engine(self._compiled.load(many=many))
+            return self._engines[many]

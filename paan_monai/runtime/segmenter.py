@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -14,8 +15,10 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.frames import as_frame, read_frame
 from paan_monai.runtime.ensemble import EnsembleBackend
 from paan_monai.runtime.pipeline import map_in_order
+from paan_monai.runtime.refiner import Refiner
 from paan_monai.segmentation.ensemble import Ensemble, ModelName, find_models
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
+from paan_monai.segmentation.prompts import as_clicks, as_mask, as_polyp_box
 from paan_monai.segmentation.result import Result, restore
 from paan_monai.segmentation.settings import Model
 
@@ -65,6 +68,8 @@ class Segmenter:
         self.device = choose_device(str(device))
         self.backend = _load_backend(self.model, self.device, precision)
         self.requested_precision, self.precision = precision, self.backend.precision
+        on_cpu = "float32" if self.precision == "float32" else "auto"
+        self._refiner = Refiner(replace(self.model, settings=self.settings), on_cpu, self.field_of_view)
 
     def __repr__(self) -> str:
         return f"Segmenter({str(self.model.weights)!r}, device={self.device!r}, precision={self.precision!r})"
@@ -77,6 +82,30 @@ class Segmenter:
     def __call__(self, frame: Frame, field_of_view: Sequence[int] | None = None) -> Result:
         """Segment one frame as soon as possible: (H, W, 3) uint8 RGB, or the path of an image."""
         return self._segment(frame, field_of_view, many=False)
+
+    def refine(
+        self,
+        frame: Frame,
+        *,
+        foreground: Sequence[Sequence[float]] | np.ndarray = (),
+        background: Sequence[Sequence[float]] | np.ndarray = (),
+        box: Sequence[float] | np.ndarray | None = None,
+        mask: np.ndarray | None = None,
+    ) -> Result:
+        """Correct a frame's mask. Each clicked pixel is obeyed, and what lies far from the corrections stays as it is.
+
+        The last few frames' features are kept, so further calls for a frame are quick. They change no answer.
+
+        Args:
+            foreground: (x, y) of pixels that are polyp.
+            background: (x, y) of pixels that are not.
+            box: (left, top, right, bottom) around one polyp, which is outlined anew before the clicks are applied.
+            mask: the (H, W) bool mask to correct. By default it is the model's own.
+        """
+        rgb = _read(frame)
+        clicks = as_clicks(foreground, background, rgb.shape)
+        start = self if mask is None else as_mask(mask, rgb.shape)
+        return self._refiner(rgb, start, None if box is None else as_polyp_box(box, rgb.shape), clicks)
 
     def stream(self, frames: Iterable[Frame | tuple[Frame, Sequence[int] | None]]) -> Iterator[Result]:
         """Segment many frames, or (frame, field of view) pairs, and yield each result, in order, once it is ready.
@@ -98,10 +127,14 @@ class Segmenter:
         return map_in_order(lambda item: work(item, segment), items, self.workers)
 
     def _segment(self, frame: Frame, field_of_view: Sequence[int] | None = None, *, many: bool) -> Result:
-        rgb = read_frame(Path(frame)) if isinstance(frame, str | os.PathLike) else as_frame(frame)
+        rgb = _read(frame)
         box = (self.field_of_view or find_field_of_view(rgb)) if field_of_view is None else _as_box(field_of_view)
         box.check_inside(rgb.shape)
         return restore(self.backend.logits(rgb, box, many=many), box, rgb.shape[:2], self.settings)
+
+
+def _read(frame: Frame) -> np.ndarray:
+    return read_frame(Path(frame)) if isinstance(frame, str | os.PathLike) else as_frame(frame)
 
 
 def _as_box(edges: Sequence[int]) -> Box:

@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from paan_monai.networks.clicks import TOKENS, WindowEncoder, load_click_head
 from paan_monai.runtime.offline import import_offline
+from paan_monai.segmentation.prompts import CHANNELS, GRID
 
 INPUT_NAME, OUTPUT_NAME = "image", "logits"
 
@@ -35,3 +38,13 @@ def to_openvino(network: torch.nn.Module, size: int) -> Any:
     graph.input().get_tensor().set_names({INPUT_NAME})
     graph.output().get_tensor().set_names({OUTPUT_NAME})
     return graph
+
+
+@torch.autocast("cpu", enabled=False)
+def click_graphs(network: torch.nn.Module, head_file: Path) -> tuple[Any, Any]:
+    """The ``openvino.Model`` of the click head in that file, and that of the network's backbone as its encoder."""
+    encoder = WindowEncoder(network).eval()
+    shapes = [[1, encoder.channels, TOKENS, TOKENS], [1, 3, 2 * GRID, 2 * GRID], [1, CHANNELS, GRID, GRID]]
+    with without_notices(), torch.no_grad():
+        head = torch.jit.trace(load_click_head(head_file, encoder), tuple(map(torch.zeros, shapes)), check_trace=False)
+    return import_offline("openvino").convert_model(head, input=shapes), to_openvino(encoder, encoder.size)

@@ -1,5 +1,6 @@
 """From the network's logits back to the frame. Every interface shares this step."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import cv2
@@ -92,6 +93,34 @@ class Result:
         box, side = self.field_of_view, len(self._labels)
         rows, columns = (y - box.top + 0.5) * side / box.height + 0.5, (x - box.left + 0.5) * side / box.width + 0.5
         return rows.clip(0, side).astype(int), columns.clip(0, side).astype(int)
+
+
+class CorrectedResult(Result):
+    """A mask that a person has corrected. What still stands of the model's ``proposal`` keeps its probabilities and
+    confidences. All else is the person's word, and so is certain."""
+
+    def __init__(self, mask: np.ndarray, proposal: Result | None, field_of_view: Box, settings: ModelSettings) -> None:
+        self.mask, self._proposal = mask, proposal
+        self.field_of_view, self.settings, self.shape = field_of_view, settings, (mask.shape[0], mask.shape[1])
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        certain, proposal = self.mask.astype(np.float32), self._proposal
+        return np.where(self.mask == proposal.mask, proposal.probabilities, certain) if proposal else certain
+
+    @cached_property
+    def polyps(self) -> list[Polyp]:
+        before = {replace(each, confidence=1.0): each for each in self._proposal.polyps} if self._proposal else {}
+        polyps = [before.get(each, each) for each in find_polyps(self.mask, lambda points: np.ones(len(points)))]
+        return sorted(polyps, key=lambda polyp: -polyp.confidence)
+
+    @property
+    def regions(self) -> np.ndarray:
+        return cv2.connectedComponents(self.mask.view(np.uint8), connectivity=8)[1]
+
+    @cached_property
+    def region_logits(self) -> np.ndarray:
+        return np.full(len(self.polyps), np.inf, np.float32)  # no floor drops one
 
 
 def restore(logits: np.ndarray, box: Box, shape: tuple[int, int], settings: ModelSettings) -> Result:

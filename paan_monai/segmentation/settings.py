@@ -97,6 +97,11 @@ class Model:
     weights: Path
     settings: ModelSettings
 
+    @property
+    def click_head(self) -> Path:
+        """Where the head that was trained on this model's backbone lies, if it has one."""
+        return self.weights.with_name(f"{self.weights.stem}_clicks.pt")
+
 
 def find_model(model: str | Path, root: str | Path | None = None) -> Model:
     """Resolve ``accurate``, ``fast``, a run folder, a bundle folder or a weights file, and check the weights' hash.

@@ -19,7 +19,7 @@ from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError, PaanError
 from paan_monai.files import hash_file
 from paan_monai.networks.weights import load_network, save_model
-from paan_monai.runtime.cpu import CpuBackend
+from paan_monai.runtime.cpu import CompiledModel
 from paan_monai.segmentation.settings import find_model
 
 FRAMES = [draw_frame(2000 + seed, (144 + 16 * seed, 240))[0] for seed in range(6)]
@@ -212,7 +212,7 @@ def test_new_weights_at_the_same_path_are_compiled_anew_and_a_new_threshold_is_n
     shutil.copy(segmenter.model.weights, tmp_path / "model.pt")
     replace(segmenter.settings, threshold=0.9).write(tmp_path / "model.json")
     with monkeypatch.context() as patch:
-        patch.setattr(CpuBackend, "_compile", lambda _: pytest.fail("compiled again"))
+        patch.setattr(CompiledModel, "_compile", lambda _: pytest.fail("compiled again"))
         assert 0 < Segmenter(tmp_path, device="cpu")(FRAMES[0]).mask.sum() < segmenter(FRAMES[0]).mask.sum()
     found_before = find_model(tmp_path)
     state["stages.2.head.bias"] += 1000
@@ -256,10 +256,10 @@ print(json.dumps([segmenter.precision, segmenter("frame.png").probabilities.toli
 def test_an_entry_that_openvino_refuses_is_compiled_again_and_kept(segmenter, alone, tmp_path, monkeypatch):
     monkeypatch.setenv("PAAN_CACHE", str(tmp_path))
     with monkeypatch.context() as patch:
-        patch.setattr(CpuBackend, "_compile", lambda _: b"whole, but not for this machine")
+        patch.setattr(CompiledModel, "_compile", lambda _: b"whole, but not for this machine")
         Segmenter(segmenter.model, device="cpu")
     assert_same([Segmenter(segmenter.model, device="cpu")(FRAMES[0])], alone[:1])
-    monkeypatch.setattr(CpuBackend, "_compile", lambda _: pytest.fail("compiled again"))
+    monkeypatch.setattr(CompiledModel, "_compile", lambda _: pytest.fail("compiled again"))
     assert_same(Segmenter(segmenter.model, device="cpu").stream(FRAMES[:1]), alone[:1])
 
 
