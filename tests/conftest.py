@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -114,3 +115,28 @@ def python():
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def open_page():
+    """Opens files in tabs of one offline Chromium, each with the addresses that it ``requested``. An error fails."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        pytest.skip("Chromium is not on PATH")
+    complaints = []
+
+    def open_file(path):
+        page = context.new_page()
+        page.requested = []
+        page.on("request", lambda request: request.url.startswith("data:") or page.requested.append(request.url))
+        for event in ("console", "pageerror"):
+            page.on(event, lambda what: complaints.append(str(what)))
+        page.goto(path.as_uri())
+        return page
+
+    with sync_playwright() as playwright:
+        context = playwright.chromium.launch(executable_path=chromium).new_context(offline=True)
+        yield open_file
+    assert complaints == []

@@ -99,6 +99,8 @@ def run_predict(args: argparse.Namespace) -> int:
         counts = {"frames": summary.frames, "dropped": summary.dropped, "events": summary.events}
     _print_left_out(args, summary.passed_over, summary.failures)
     _print_totals(args, counts)
+    page = f"Review them in {summary.page}" if summary.page else "No review page was written: index.html is your own."
+    print(printable(page))
     return 1 if summary.failures else 0
 
 

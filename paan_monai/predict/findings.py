@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ import numpy as np
 from paan_monai import __version__
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.predict.output_folder import TABLES_WRITTEN, Drafts, OutputFolder, Record, compact_json, frames_file
+from paan_monai.reports.review import PAGE, Review
 from paan_monai.reports.tables import Cell, inert
 from paan_monai.segmentation.events import Track
 from paan_monai.segmentation.field_of_view import Box
@@ -53,6 +55,7 @@ class Totals:
     skipped: int = 0
     dropped: int = 0
     passed_over: Counter[str] = field(default_factory=Counter)
+    page: Path | None = None  # for review; None where the user's own file has its name
 
 
 def describe_frame(
@@ -139,6 +142,9 @@ def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = (), *, comp
         for name, record in records.items():
             tables.add(record, folder.root / frames_file(name), summary if name in given else Totals())
         tables.finish(complete=complete and not unprocessed)
+        if folder.ledger.wrote(PAGE) or not os.path.lexists(folder.root / PAGE):
+            create(drafts.path(PAGE)).write(tables.review.html(about["model"]))
+            summary.page = folder.root / PAGE
     folder.ledger.publish(drafts, [TABLES_WRITTEN])
     return summary
 
@@ -163,7 +169,7 @@ class _Tables:
         self._events.writerow(("file", "name", *EVENT_FIELDS, "format_version"))
         head = {"info": about | {"version": __version__}, "licenses": [], "categories": [{"id": 1, "name": "polyp"}]}
         self._images = _JsonList(streams["coco.json"], head | {"images": []}) if "coco.json" in streams else None
-        self._annotations = _JsonList(annotations)
+        self._annotations, self.review = _JsonList(annotations), Review()
 
     def add(self, record: Record, lines: Path, summary: Totals) -> None:
         error, events, numbered = record.get("error"), _events(record), 0
@@ -176,6 +182,7 @@ class _Tables:
             numbered = (frame["frame"] or 0) + 1
             if self._images:
                 self._add_coco(self._images, record["file"], frame)
+            self.review.add_frame(frame)
             summary.polyps += len(frame["polyps"])
         if not (frames.count or error):
             error = MASK_ONLY
@@ -186,6 +193,7 @@ class _Tables:
             label = _label(record["file"], record["name"])
             self._rows.writerow((*label, *[None] * 13, inert(error), FORMAT_VERSION))
             summary.failures.append(error)
+        self.review.add_input(record, events, error)
         summary.files += 1
         summary.frames += frames.count
         summary.events += len(events)

@@ -20,6 +20,7 @@ from paan_monai.errors import InputError, refuse
 from paan_monai.files import write_text
 from paan_monai.imaging.discovery import stem, suffix
 from paan_monai.ledger import STATE, Ledger, checksum, drafting
+from paan_monai.reports.review import PAGE
 from paan_monai.segmentation.settings import ModelSettings
 
 TABLES = ("findings.csv", "events.csv", "coco.json", "findings.json")
@@ -147,7 +148,8 @@ class OutputFolder:
         self.ledger.check(tables, overwrite=overwrite or bool(self.ledger.notes))  # or their rows would be lost
         if gone := replaced | deleted:
             self.ledger.publish({}, [{"removed": name} for name in gone])
-            self.ledger.remove([*TABLES, *(file for name in gone for file in self.records.pop(name)["files"])])
+            files = [file for name in gone for file in self.records.pop(name)["files"]]
+            self.ledger.remove([*TABLES, PAGE, *files])
         self.ledger.remove(in_the_way)
 
     def _done(self, name: str) -> Record | None:

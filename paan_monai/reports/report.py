@@ -9,13 +9,13 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from paan_monai import __version__
 from paan_monai.errors import InputError, refuse
 from paan_monai.files import write_text
 from paan_monai.imaging.pictures import MASK_COLOUR, TRUTH_COLOUR
 from paan_monai.ledger import Results
 from paan_monai.reports import gallery, sections
 from paan_monai.reports.folders import Truth, Truths, name_folders, pair_predictions
+from paan_monai.reports.page import TEMPLATES, template, whole_page
 from paan_monai.reports.records import MapSource, read_evaluation, score_source
 from paan_monai.reports.results import FORMAT_VERSION, fingerprints, write_per_image
 from paan_monai.reports.sections import Curve, Curves, Sets
@@ -105,8 +105,23 @@ def _render(
     models = [source.name for source in sources]
     pictures = gallery.Gallery(sources)
     worst = {(name, model): pictures.worst_cases(model, own) for name in sets for model, own in sets[name].items()}
+    return _page(
+        "Polyp segmentation report",
+        "report.html",
+        models,
+        sources=sources,
+        tables=tables,
+        by_threshold=plots(by_threshold, xlabel="Threshold", ylabel="Mean Dice", xlim=(0, 1)),
+        by_floor=plots(by_floor, xlabel="False alarms", ylabel="Sensitivity"),
+        grid=pictures.grid(sets, models),
+        worst={group: found for group, found in worst.items() if found},
+        colours={"truth": TRUTH_COLOUR, "prediction": MASK_COLOUR},
+    )
+
+
+def _page(title: str, name: str, models: Sequence[str], **content: Any) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("paan_monai.reports", "."),
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
@@ -114,18 +129,9 @@ def _render(
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.get_template("page.html").render(
-        version=__version__,
-        sources=sources,
-        tables=tables,
-        published=sections.PUBLISHED,
-        legend={model: _line_style(index) for index, model in enumerate(models)},
-        by_threshold=plots(by_threshold, xlabel="Threshold", ylabel="Mean Dice", xlim=(0, 1)),
-        by_floor=plots(by_floor, xlabel="False alarms", ylabel="Sensitivity"),
-        grid=pictures.grid(sets, models),
-        worst={group: found for group, found in worst.items() if found},
-        colours={"truth": TRUTH_COLOUR, "prediction": MASK_COLOUR},
-    )
+    legend = {model: _line_style(index) for index, model in enumerate(models)}
+    body = environment.get_template(name).render(content, legend=legend, published=sections.PUBLISHED)
+    return whole_page(title, f"<main>\n{body}\n</main>", template("report.css"))
 
 
 def _line_style(index: int) -> tuple[str, str]:

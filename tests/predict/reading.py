@@ -34,4 +34,4 @@ def dice(first, second):
     return 2 * (first & second).sum() / (first.sum() + second.sum())
 
 
-TABLES = {"findings.csv", "findings.json", "events.csv"}
+TABLES = {"findings.csv", "findings.json", "events.csv", "index.html"}

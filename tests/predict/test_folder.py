@@ -247,7 +247,7 @@ def test_results_inside_the_input_folder_are_not_taken_for_inputs(stills, segmen
     before = contents(stills)
     assert [predict_files([stills], stills / inner, segmenter).files for _ in range(2)] == [4, 4]
     summary = predict_files([stills], stills / "second", segmenter)
-    assert (summary.files, summary.passed_over) == (4, {"earlier results": 11})
+    assert (summary.files, summary.passed_over) == (4, {"earlier results": 12})
     assert before.items() <= contents(stills).items()
 
 

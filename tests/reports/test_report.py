@@ -7,7 +7,6 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from paan_monai.cli.main import main
 
@@ -99,33 +98,23 @@ def test_a_set_without_polyps_gives_false_alarms_alone(tmp_path, write_set):
     assert read_rows(tmp_path / "report" / "false_alarms.csv")[0]["Rate"] == "1.0"
 
 
-def test_the_page_in_a_browser(report, tmp_path):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("Chromium is not on PATH")
-    alone = shutil.copy(report / "report.html", tmp_path)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
-        requests, complaints = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: complaints.append(what))
-        page.goto(f"file://{alone}")
+def test_the_page_in_a_browser(report, tmp_path, open_page):
+    alone = tmp_path / "report.html"
+    page = open_page(shutil.copy(report / "report.html", alone))
+    assert page.requested == [alone.as_uri()]
+    widths = page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)")
+    assert len(widths) == 1 + 2 * 4 + 8 and min(widths) > 200  # The curve, the grid and the worst cases.
+    assert page.locator("#table1 tbody tr").nth(1).inner_text().split("\t")[1] == ODD_MODEL
+    assert page.locator("#worst .name").all_inner_texts()[0] == "missed"
+    assert ODD_FRAME in page.locator("#worst .name").all_inner_texts()
+    assert page.locator("#table1 tr.published").count() == 44
+    assert page.locator("#differences td.clear").first.inner_text().startswith("0.400")
 
-        assert [url for url in requests if not url.startswith("data:")] == [f"file://{alone}"] and not complaints
-        widths = page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)")
-        assert len(widths) == 1 + 2 * 4 + 8 and min(widths) > 200  # The curve, the grid and the worst cases.
-        assert page.locator("#table1 tbody tr").nth(1).inner_text().split("\t")[1] == ODD_MODEL
-        assert page.locator("#worst .name").all_inner_texts()[0] == "missed"
-        assert ODD_FRAME in page.locator("#worst .name").all_inner_texts()
-        assert page.locator("#table1 tr.published").count() == 44
-        assert page.locator("#differences td.clear").first.inner_text().startswith("0.400")
-
-        page.get_by_text("2 frames have no prediction").click()
-        assert page.get_by_text("Kvasir/missed").is_visible()
-        for link in page.locator("nav a").all():
-            link.click()
-            assert page.locator(":target h2").inner_text() == link.inner_text()
-        for width in (1300, 400):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.get_by_text("2 frames have no prediction").click()
+    assert page.get_by_text("Kvasir/missed").is_visible()
+    for link in page.locator("nav a").all():
+        link.click()
+        assert page.locator(":target h2").inner_text() == link.inner_text()
+    for width in (1300, 400):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
