@@ -34,6 +34,13 @@ SHARED: dict[str, dict[str, Any]] = {
         "metavar": "C",
         "help": "drop regions with less confidence than this, from 0 (drop none) to 1; default: the model's own floor",
     },
+    "categories": {
+        "action": "extend",
+        "nargs": "+",
+        "default": [],
+        "metavar": "NAME",
+        "help": "the categories of an export that are polyps; default: all, if their names say so",
+    },
     "device": {"default": "auto", "help": "auto (default), cpu, cuda or cuda:N"},
     "report": {"type": Path, "metavar": "DIR", "help": "write an HTML report, with CSV, Markdown and LaTeX tables"},
     "overwrite": {"action": "store_true", "help": "replace earlier results, but never a file that you made or changed"},

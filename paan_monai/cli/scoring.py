@@ -25,12 +25,12 @@ SHOWN = 10
 def add_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("predictions", nargs="+", type=Path, metavar="PREDICTIONS", help="a folder of maps for each model")
-    add("masks", type=Path, metavar="MASKS", help="a folder of masks, a tree of test sets, or a datalist")
+    add("masks", type=Path, metavar="MASKS", help="a folder of masks, a tree of test sets, a datalist or an export")
     add("--protocol", action="append", choices=PROTOCOLS, help="how maps are read (default: fixed); may be repeated")
     add("--skip-missing", action="store_true", help="leave out masks that have no prediction, and list them")
     add("--json", type=Path, metavar="FILE", help="write the scores as JSON")
     add("--csv", type=Path, metavar="FILE", help="write each frame's scores as CSV")
-    add_shared(parser, "report", "overwrite")
+    add_shared(parser, "categories", "report", "overwrite")
 
 
 def run_score(args: argparse.Namespace) -> int:
@@ -44,7 +44,7 @@ def run_score(args: argparse.Namespace) -> int:
     twice = [f"{path} is named for two outputs." for path in set(targets) if targets.count(path) > 1]
     refuse(twice, "Give --json, --csv and --report names of their own.")
     protocols = list(dict.fromkeys(args.protocol or ["fixed"]))
-    truths, fingerprint = find_truths(args.masks)
+    truths, fingerprint = find_truths(args.masks, args.categories)
     if details := bool(args.report or args.csv):
         truths = with_groups(truths)
     sources = [pair_predictions(*named, truths, fingerprint) for named in name_folders(args.predictions).items()]
@@ -79,18 +79,18 @@ def _tell(lines: list[str], what: str) -> None:
 
 def add_check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a benchmark tree, or a datalist")
+    add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a tree, a datalist or an export")
     add("--polyp-free", type=Path, nargs="+", action="extend", default=[], metavar="DIR", help="frames with no polyp")
     add("--val-fraction", type=float, default=0.1, metavar="F", help="the share held out, as in training (default 0.1)")
     add("--polyp-free-val-fraction", type=float, default=0.2, metavar="F", help="of polyp-free frames (default 0.2)")
     add("--all", action="store_true", help=f"print every list in full; problems and leaks are never cut to {SHOWN}")
     add("--json", type=Path, metavar="FILE", help="write all findings as JSON")
-    add_shared(parser, "overwrite")
+    add_shared(parser, "categories", "overwrite")
 
 
 def run_check(args: argparse.Namespace) -> int:
     results = args.json and Results.file(args.json, overwrite=args.overwrite)
-    data = scan_data(args.data, args.polyp_free)
+    data = scan_data(args.data, args.polyp_free, args.categories)
     summary = summarise_data(data, args.val_fraction, args.polyp_free_val_fraction)
     if results:
         with results.writing() as drafts:

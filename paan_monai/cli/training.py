@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from paan_monai.cli.arguments import Once, add_shared, spellings
+from paan_monai.cli.arguments import SHARED, Once, add_shared, spellings
 from paan_monai.errors import InputError, PaanError
 from paan_monai.ledger import Results
 from paan_monai.metrics.protocols import PROTOCOLS
@@ -31,14 +31,9 @@ def add_overrides(parser: argparse.ArgumentParser, configs: list[str], taken: se
     group = parser.add_argument_group("the bundle's settings (see docs/training.md)")
     plain = {name: value for name, value in plain_settings(*configs).items() if value is not None and name not in taken}
     for name, default in ({"device": "auto"} | plain).items():
-        group.add_argument(
-            *spellings(name),
-            dest=f"set_{name}",
-            default=argparse.SUPPRESS,
-            metavar="DIR" if default == [] else "X",
-            help=f"default: {json.dumps(default)}",
-            **_KINDS.get(type(default), {}),
-        )
+        option: dict[str, Any] = {"metavar": "DIR" if default == [] else "X", "help": f"default: {json.dumps(default)}"}
+        option = SHARED[name] if name == "categories" else option | _KINDS.get(type(default), {})
+        group.add_argument(*spellings(name), **option | {"dest": f"set_{name}", "default": argparse.SUPPRESS})
 
 
 def read_overrides(args: argparse.Namespace) -> dict[str, Any]:
@@ -54,7 +49,7 @@ def show_log() -> None:
 
 def add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a benchmark tree, or a datalist")
+    add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a tree, a datalist or an export")
     add("-o", "--output", type=Path, default=Path("runs/paan"), metavar="RUN", help="default: %(default)s")
     add("--model", action=Once, choices=RECIPES, help="the recipe; default: accurate, or the fine-tuned model's")
     add("--finetune", nargs="?", const=True, metavar="RUN", help="start from the shipped weights, or from a run's")
@@ -71,7 +66,7 @@ def run_train(args: argparse.Namespace) -> int:
 
 def add_evaluate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a benchmark tree, a folder with images/ and masks/, or a datalist")
+    add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a tree, a datalist or an export")
     add("-o", "--output", type=Path, default=Path("runs/evaluation"), metavar="OUT", help="default: %(default)s")
     add("--model", action="append", help="accurate (the default), fast or a run folder; may be repeated")
     add("--ensemble", action="store_true", help="score the models' average, and not each of them")

@@ -156,7 +156,8 @@ def _turned_apart(sets: dict[str, list[Inspected]]) -> list[str]:
         f"{sample.image} has EXIF orientation {frame.turn}, but {sample.mask} has {mask.turn}. Check that they match."
         for found in sets.values()
         for sample, frame, mask in found
-        if mask and mask.turn != frame.turn and ((mask.turn > 4) == (frame.turn > 4) or len(set(mask.shape)) == 1)
+        if mask and mask.turn and mask.turn != frame.turn
+        if ((mask.turn > 4) == (frame.turn > 4) or len(set(mask.shape)) == 1)
     ]
 
 

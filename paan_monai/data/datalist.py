@@ -1,19 +1,19 @@
 """Datalists: JSON files that list frames, masks and groups."""
 
 import json
-import os
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from paan_monai.data.pairing import unique_names
-from paan_monai.data.places import role_of, sequences_of
+from paan_monai.data.places import common_folder, role_of, sequences_of
 from paan_monai.data.samples import Data, Role, Sample
 from paan_monai.errors import InputError
 from paan_monai.files import write_json
+from paan_monai.imaging.discovery import locate
 
 _KEYS = {"image", "label", "group", "name"}
 _FORM = 'The form is {"training": [{"image": "images/1.jpg", "label": "masks/1.png", "group": "case 1"}]}.'
@@ -92,7 +92,7 @@ def _samples(path: Path, section: str, items: Any, data: Data) -> list[Sample]:
 
 def _named(entries: list[Sample]) -> list[Sample]:
     """Name the frames from their common folder. Where no group is given, a sequence's subfolder is one."""
-    folder = Path(os.path.commonpath({entry.image.parent for entry in entries}))
+    folder = common_folder([entry.image for entry in entries])
     names = unique_names([entry.image for entry in entries], folder)
     # The one folder that holds every labelled frame is the data set's, whatever its name.
     labelled = {entry.image.parent for entry in entries if entry.mask}
@@ -126,17 +126,8 @@ def _group(value: Any) -> str | None:
 
 
 def _file(text: Any, folder: Path) -> Path:
-    """The file that a path names. One on another machine's drive is sought by its longest ending that exists here."""
     if not isinstance(text, str) or not text:
         raise InputError(f"has {json.dumps(text)} where the path of a file belongs.")
-    candidates = [folder / text.replace("\\", "/")]
-    if (windows := PureWindowsPath(text)).drive:
-        parts = windows.parts
-        last = len(parts) if windows.parent.name == folder.name else len(parts) - 1  # a bare name proves too little
-        candidates += [folder.joinpath(*parts[start:]) for start in range(1, last)]
-    # macOS and other systems spell accented letters differently.
-    candidates += [Path(unicodedata.normalize(form, str(path))) for path in candidates for form in ("NFC", "NFD")]
-    for candidate in candidates:
-        if os.path.isfile(candidate):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-            return candidate.parent.resolve() / candidate.name if ".." in candidate.parts else candidate
+    if file := locate(text, [folder]):
+        return file
     raise InputError(f"names {text!r}, which is not a file. Relative paths start at {folder}.")

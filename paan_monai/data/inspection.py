@@ -13,8 +13,9 @@ from paan_monai.data.near_duplicates import FrameFacts, describe
 from paan_monai.data.samples import Sample
 from paan_monai.errors import InputError
 from paan_monai.files import hash_file
+from paan_monai.imaging.annotations.labels import is_address
 from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.masks import NOISE, check_same_size, to_mask
+from paan_monai.imaging.masks import NOISE, check_same_size, read_mask, to_mask
 from paan_monai.imaging.source import only_frame, open_source
 from paan_monai.threads import in_threads
 
@@ -28,7 +29,7 @@ class MaskFacts(NamedTuple):
     pixels: bytes
     share: float
     style: str
-    turn: int
+    turn: int | None  # tools draw outlines on the upright frame
 
 
 class Inspected(NamedTuple):
@@ -75,13 +76,25 @@ def _frame_facts(path: Path) -> FrameFacts:
     return FrameFacts(frame.shape[:2], _hash(frame), describe(frame), open_source(path).turn)
 
 
+def mask_facts(label: Path) -> MaskFacts:
+    return _facts(read_mask(label), "", turn=None) if is_address(label) else _file_facts(label)
+
+
+def label_hash(label: Path) -> bytes:
+    """That of a mask's file, or of the mask that an export's outlines give, however they were written."""
+    return hashlib.sha256(mask_facts(label).pixels).digest() if is_address(label) else file_hash(label)
+
+
 @_until_changed
-def mask_facts(path: Path) -> MaskFacts:
+def _file_facts(path: Path) -> MaskFacts:
     source = open_source(path)
     samples = only_frame(source)
     mask = to_mask(samples, path, lossy=source.lossy)
-    share = np.count_nonzero(mask) / mask.size
-    return MaskFacts(mask.shape, _hash(np.packbits(mask)), share, _mask_style(samples, lossy=source.lossy), source.turn)
+    return _facts(mask, _mask_style(samples, lossy=source.lossy), source.turn)
+
+
+def _facts(mask: np.ndarray, style: str, turn: int | None) -> MaskFacts:
+    return MaskFacts(mask.shape, _hash(np.packbits(mask)), np.count_nonzero(mask) / mask.size, style, turn)
 
 
 def _mask_style(samples: np.ndarray, *, lossy: bool) -> str:

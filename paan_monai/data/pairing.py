@@ -1,13 +1,12 @@
 """Pairing frames, or predictions, with their masks by stem."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from paan_monai.imaging.discovery import find_files, stem
+from paan_monai.imaging.discovery import find_files, relative_name
 
 # What marks a mask's name: CVC-ColonDB and ETIS put "p" before the number, PolypGen puts "_mask" after the stem.
 MASK_MARK = re.compile(r"(?:^|(?<=/))p(?=\d+$)|[_-](?:mask|gt|seg|label)$", re.IGNORECASE)
@@ -28,11 +27,6 @@ class Pairing(NamedTuple):
     lone_files: list[Path]
     lone_masks: list[Path]
     clashes: list[str]
-
-
-def relative_name(path: Path, folder: Path) -> str:
-    """A file's path below ``folder`` without its extension, the same on every operating system."""
-    return unicodedata.normalize("NFC", "/".join((*path.parts[len(folder.parts) : -1], stem(path))))
 
 
 def unique_names(paths: Sequence[Path], folder: Path) -> list[str]:
@@ -77,6 +71,7 @@ def _pair(files: dict[Path, str], masks: dict[Path, str]) -> Pairing:
     file_of, clashes = by_name(files)
     # One PolypGen frame is distributed as "..._00489].jpg" (or "..._00489_.jpg"), and its mask without that mark.
     known = {name.rstrip("]_"): name for name in file_of} | {name: name for name in file_of}
+    known = {f"{name}_Corrected": name for name in file_of} | known  # PICCOLO's masks
     mask_of, mask_clashes = by_name(
         {path: known.get(name) or known.get(MASK_MARK.sub("", name), name) for path, name in masks.items()}
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from paan_monai.data.pairing import MASK_MARK
 from paan_monai.data.samples import Role
+from paan_monai.imaging.annotations.exports import Export
 from paan_monai.imaging.discovery import find_files, is_junk, natural_key, shared_depth, stem, suffix
 from paan_monai.imaging.formats import IMAGE_SUFFIXES
 
@@ -30,13 +31,16 @@ _ROLES = {
 class Place(NamedTuple):
     """A folder of frames. ``parts`` is the way to it without the likes of ``images``: ``("TestDataset", "Kvasir")``.
 
-    ``masks`` is ``frames`` if masks lie beside their frames, and None if there are none.
+    ``masks`` is ``frames`` if masks lie beside their frames, and None if there are none. For a part of an
+    ``export``, ``frames`` is the export's file or folder, and ``listed`` are the part's frames.
     """
 
     parts: tuple[str, ...]
     frames: Path
     masks: Path | None
     polyp_free: bool = False
+    export: Export | None = None
+    listed: Sequence[Path] = ()
 
 
 class Listing(NamedTuple):
@@ -49,6 +53,10 @@ class Listing(NamedTuple):
 def role_of(name: str) -> str | None:
     """The role that the name of a folder, or of a datalist's list, gives it."""
     return next((role for role, pattern in _ROLES.items() if pattern.fullmatch(name)), None)
+
+
+def common_folder(images: Sequence[Path]) -> Path:
+    return Path(os.path.commonpath({image.parent for image in images}))
 
 
 def sequences_of(names: Sequence[str]) -> list[str | None]:
@@ -108,7 +116,7 @@ def _is_paired(folder: Path) -> bool:
 
 def _paired(folder: Path, listing: Listing, parts: tuple[str, ...]) -> Iterator[Place]:
     """The places that this folder itself is made of."""
-    pairs = _named_pairs(listing.folders) or _two_folders(listing.folders)
+    pairs = _named_pairs(listing.folders) or _two_folders(listing.folders) or _piccolo(listing.folders)
     for label, (frames, masks) in pairs.items():
         # BKAI's "train" is all that it has masks for, and serves as a test set as well as any other data set.
         plain = not label or (len(pairs) == 1 and role_of(label) in (Role.TRAINING, None))
@@ -142,6 +150,12 @@ def _two_folders(folders: list[Path]) -> dict[str, tuple[Path, Path]]:
         path for path in filled if (stems := list_folder(path).stems) and all(map(MASK_MARK.search, stems))
     ]
     return {"": (filled[1 - filled.index(masks[0])], masks[0])} if len(masks) == 1 else {}
+
+
+def _piccolo(folders: list[Path]) -> dict[str, tuple[Path, Path]]:
+    """``polyps`` with ``masks``. Its third folder, ``void``, marks the black surround."""
+    by_name = {path.name.lower(): path for path in folders}
+    return {"": (by_name["polyps"], by_name["masks"])} if {"polyps", "masks", "void"} <= by_name.keys() else {}
 
 
 def _by_role(place: Place) -> Iterator[Place]:

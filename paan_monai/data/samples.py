@@ -1,5 +1,6 @@
 """What a data set is made of."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +37,12 @@ class Sample:
         """The inverse of ``as_item``."""
         mask = Path(item["label"]) if item.get("label") else None
         return cls(Path(item["image"]), mask, item.get("group") or None, item["name"])
+
+
+def original_of(name: str) -> str | None:
+    """``a/7`` for ``a/7_jpg.rf.HASH``, as Roboflow names each of its augmented copies of a frame. Else None."""
+    match = re.fullmatch(r"(.+?)([_.][a-z]{3,4}\.rf\.[0-9a-z]{16,}|\.rf\.[0-9a-z]{16,})+", name, re.IGNORECASE)
+    return match[1] if match else None
 
 
 @dataclass

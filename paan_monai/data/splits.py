@@ -4,13 +4,15 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from paan_monai.data.inspection import Inspected, file_hash, inspect
+from paan_monai.data.inspection import Inspected, file_hash, inspect, label_hash
 from paan_monai.data.near_duplicates import find_near_duplicates
-from paan_monai.data.samples import Data, Sample
+from paan_monai.data.samples import Data, Sample, original_of
 from paan_monai.errors import InputError, refuse
+from paan_monai.imaging.annotations.labels import is_address
 from paan_monai.threads import in_threads
 
 FINGERPRINT_VERSION = 1
@@ -41,8 +43,10 @@ def split(
     frames, problems = inspect(samples)
     refuse(problems, "Repair or remove these files.")
     hashes = in_threads(file_hash, [sample.image for sample in samples])
+    # Plain masks keep the split that earlier releases gave them, or their runs could not be resumed.
+    exported = any(sample.mask and is_address(sample.mask) for sample in samples)
     groups = sorted(
-        find_groups(frames),
+        find_groups(frames, copies=exported),
         key=lambda group: hashlib.sha256(f"{seed}:".encode() + min(hashes[index] for index in group)).digest(),
     )
     polyps = {index for index, found in enumerate(frames) if found.mask and found.mask.share > 0}
@@ -89,7 +93,7 @@ def fingerprint(**sets: Sequence[Sample]) -> str:
 
 
 def _sample_hash(sample: Sample) -> bytes:
-    return file_hash(sample.image) + (file_hash(sample.mask) if sample.mask else bytes(32))
+    return file_hash(sample.image) + (label_hash(sample.mask) if sample.mask else bytes(32))
 
 
 def _choose(groups: list[Group], fraction: float) -> list[Group]:
@@ -117,9 +121,10 @@ def _size(groups: list[Group]) -> int:
     return sum(map(len, groups))
 
 
-def find_groups(frames: Sequence[Inspected]) -> list[Group]:
+def find_groups(frames: Sequence[Inspected], *, copies: bool = True) -> list[Group]:
     """The indices in each group: named groups and the shots of numbered frames, joined by their near-duplicates.
 
+    Roboflow's ``copies`` of a frame go with the first of them.
     Named groups are taken at their word only if near-duplicates would join all of them into one.
     """
     named = defaultdict(list)
@@ -129,6 +134,8 @@ def find_groups(frames: Sequence[Inspected]) -> list[Group]:
     given = np.arange(len(frames))
     for members in (*named.values(), *find_shots(frames)):
         given[members] = min(members)
+    if copies:
+        given = _joined(given, *_copies(frames))
     labels = given.copy()
     for pairs in find_near_duplicates([found.frame for found in frames]):
         labels = _joined(labels, pairs.earlier, pairs.later)
@@ -138,6 +145,21 @@ def find_groups(frames: Sequence[Inspected]) -> list[Group]:
     for index, label in enumerate(labels.tolist()):
         groups[label].append(index)
     return list(groups.values())
+
+
+def _copies(frames: Sequence[Inspected]) -> np.ndarray:
+    """(2, N) indices of Roboflow's files that belong together: copies of one frame, and their originals' shots."""
+    by_name = defaultdict(list)
+    for index, found in enumerate(frames):
+        if name := original_of(found.sample.name):
+            by_name[name].append(index)
+    firsts = [members[0] for members in by_name.values()]
+    originals = [
+        frames[index]._replace(sample=replace(frames[index].sample, name=name))
+        for name, index in zip(by_name, firsts, strict=True)
+    ]
+    sets = [*by_name.values(), *([firsts[place] for place in shot] for shot in find_shots(originals))]
+    return np.array([(members[0], index) for members in sets for index in members], int).reshape(-1, 2).T
 
 
 def _joined(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ def bundle_configs(settings: ModelSettings, origin: Origin) -> dict[str, dict[st
     else:
         recipe |= settings.network
     recipe |= {"input_size": settings.input_size, "presence": "presence" in settings.channels}
-    options = plain_settings("train").keys() - set(LOCAL.split())
+    options = (plain_settings("train").keys() & train.keys()) - set(LOCAL.split())
     train |= {name: value for name, value in plain(recipe).items() if name in options}
 
     inputs, outputs = (metadata["network_data_format"][side] for side in ("inputs", "outputs"))

@@ -4,9 +4,9 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from paan_monai.errors import InputError
 from paan_monai.imaging.addresses import without_secrets
@@ -26,6 +26,31 @@ def suffix(path: str | Path) -> str:
 def stem(path: str | Path) -> str:
     """The file's name without its extension."""
     return _SUFFIX.sub("", Path(path).name)
+
+
+def relative_name(path: Path, folder: Path) -> str:
+    """A file's path below ``folder`` without its extension, the same on every operating system."""
+    return unicodedata.normalize("NFC", "/".join((*path.parts[len(folder.parts) : -1], stem(path))))
+
+
+def locate(
+    text: str, folders: Sequence[Path], *, loosely: bool = False, exists: Callable[[Path], bool] = os.path.isfile
+) -> Path | None:
+    """The file that a written path names, starting at one of ``folders``.
+
+    Another machine's path is sought by its longest ending that exists here. A bare name proves little, so it counts
+    only ``loosely``, or if it lay in a folder of the same name.
+    """
+    endings, written = [text.replace("\\", "/")], PureWindowsPath(text)
+    if written.anchor or (loosely and ".." in written.parts):
+        shortest = 1 if loosely or written.parent.name == folders[0].name else 2
+        endings += ["/".join(written.parts[-count:]) for count in range(len(written.parts) - 1, shortest - 1, -1)]
+    for path in (folder / ending for ending in endings for folder in folders):
+        # macOS and other systems spell accented letters differently.
+        for spelled in dict.fromkeys([str(path), *(unicodedata.normalize(form, str(path)) for form in ("NFC", "NFD"))]):
+            if exists(found := Path(spelled)):
+                return Path(os.path.normpath(found.parent.resolve() / found.name)) if ".." in found.parts else found
+    return None
 
 
 def is_junk(name: str) -> bool:

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from paan_monai.errors import InputError
+from paan_monai.imaging.annotations.labels import is_address, read_classes
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.imaging.source import only_frame, open_source
 
@@ -14,7 +15,12 @@ _SMALLEST = 17  # a narrower picture has too little border to judge by
 
 
 def read_mask(path: str | Path) -> np.ndarray:
-    """Read a mask, however it was saved, as (H, W) bool. One that is ambiguous raises InputError."""
+    """Read a mask, however it was saved, as (H, W) bool. One that is ambiguous raises InputError.
+
+    ``path`` may also be the address of a label in an annotation tool's export.
+    """
+    if is_address(path):
+        return read_classes(path).indices > 0
     source = open_source(path)
     return to_mask(only_frame(source), path, lossy=source.lossy)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paan_monai.data.check import shapeless_masks
-from paan_monai.data.layouts import find_test_sets
+from paan_monai.data.layouts import find_test_sets, has_frames
 from paan_monai.data.pairing import MASK_MARK, by_name, named_files, pair_folders
-from paan_monai.data.places import IMAGES, MASKS, TEST, find_places, list_folder, sequences_of
+from paan_monai.data.places import IMAGES, MASKS, TEST, list_folder, sequences_of
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import fingerprint
 from paan_monai.errors import InputError, refuse
@@ -29,13 +29,13 @@ class Truth(NamedTuple):
 Truths = dict[str, dict[str, Truth]]  # by test set, then by name
 
 
-def find_truths(path: Path) -> tuple[Truths, str]:
+def find_truths(path: Path, categories: Sequence[str] = ()) -> tuple[Truths, str]:
     """The test sets in any DATA that evaluation takes, or in folders of masks alone, and their fingerprint."""
     if not path.exists():
         raise InputError(f"{path}: no such folder. Give a folder of masks, or a data set with images/ and masks/.")
     path = path.resolve()
-    if path.is_file() or any(place.masks for place in find_places(path)):
-        samples = find_test_sets(path)
+    if path.is_file() or has_frames(path):
+        samples = find_test_sets(path, (), categories)
         truths = {
             name: {one.name: Truth(one.mask, one.image, one.group) for one in own} for name, own in samples.items()
         }
@@ -155,6 +155,7 @@ def _pair_set(source: MapSource, test_set: str, home: Path, truths: Mapping[str,
     free = {MASK_MARK.sub("", name): name for name in predictions if name not in truths}
     for name, truth in truths.items():
         found = name if name in predictions else free.pop(MASK_MARK.sub("", name), None)
+        found = found or free.pop(name.removesuffix("_0000"), None)  # nnU-Net drops the channel's number
         if found is None:
             source.skipped.append(f"{test_set}/{name}")
             continue

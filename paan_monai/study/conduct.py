@@ -21,7 +21,7 @@ from paan_monai.study.figure import keep_examples
 from paan_monai.study.grid import RECORD, VARIANTS, Budget, Run, describe_budget, plan_runs, read_record, write_record
 from paan_monai.study.report import check_report
 from paan_monai.threads import count_cores
-from paan_monai.workflow.configs import describe_changes, folders
+from paan_monai.workflow.configs import describe_changes, folders, names
 
 logger = logging.getLogger(__name__)
 _LOCK = ".lock"
@@ -48,7 +48,7 @@ def run_study(
     at_least(1, whole=True, jobs=jobs)
     runs = plan_runs(root.absolute(), variants, seeds, other_seeds)
     missing = [run for run in runs if not run.scores(check_protocol(protocol)).is_file()]
-    found = find_data(data, folders(overrides.get("polyp_free")))
+    found = find_data(data, folders(overrides.get("polyp_free")), names(overrides.get("categories")))
     if not (found.training and any(sample.mask for samples in found.tests.values() for sample in samples)):
         raise InputError(
             f"{data} holds no {'test set with masks' if found.training else 'training frames'}, and a study needs "

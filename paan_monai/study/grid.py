@@ -10,11 +10,11 @@ from paan_monai.data.splits import fingerprint
 from paan_monai.errors import InputError, at_least
 from paan_monai.files import hash_file, versioned_json, write_json
 from paan_monai.reports.results import SCORES
-from paan_monai.workflow.configs import flag_or_path, folders, recipe_settings
+from paan_monai.workflow.configs import flag_or_path, folders, names, recipe_settings
 
 FORMAT_VERSION = 1
 RECORD = "study.json"
-_UNRECORDED = {"polyp_free", "val_dir", "cuda_graph", "compile"}  # the fingerprint stands for the two folders
+_UNRECORDED = {"polyp_free", "val_dir", "categories", "cuda_graph", "compile"}  # fingerprints stand for the data
 
 Budget = dict[str, Any]
 
@@ -97,7 +97,7 @@ def describe_budget(recipe: str, overrides: Mapping[str, Any], data: Data) -> Bu
     if isinstance(pretrained, Path) and not pretrained.is_file():
         raise InputError(f"{pretrained}: no such file. Give --pretrained true, false or a file of backbone weights.")
     settings["pretrained"] = hash_file(pretrained)[:16] if isinstance(pretrained, Path) else pretrained
-    held = find_validation(folders(settings["val_dir"]))
+    held = find_validation(folders(settings["val_dir"]), names(settings["categories"]))
     return {
         "recipe": recipe,
         **{name: value for name, value in settings.items() if name not in OWN_SETTINGS | _UNRECORDED},

@@ -17,7 +17,7 @@ from paan_monai.imaging.masks import write_mask
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.study.figure import choose_examples, example
 from paan_monai.study.grid import BASELINES, VARIANTS, Run
-from paan_monai.workflow.configs import config_file
+from paan_monai.workflow.configs import config_file, names
 from paan_monai.workflow.launch import evaluate, train
 
 PRECISION = "float32"  # whatever the device, so that all runs of a folder compare
@@ -27,22 +27,23 @@ logger = logging.getLogger("paan_monai.study")
 def carry_out(run: Run, data: str, recipe: str, protocol: str, overrides: dict[str, Any]) -> None:
     """Do what is left of ``run``, through the bundle."""
     trained, variant, device = run.folder / "trained", VARIANTS[run.variant], overrides.get("device", "auto")
+    categories = names(overrides.get("categories"))
     if not trained.exists():
         logger.info("%s: training", time.strftime("%X"))
         train(data, run.folder, model=recipe, resume=True, seed=run.seed, **variant.settings, **overrides)
         torch.cuda.empty_cache()
         if run.variant not in BASELINES:
-            segment_examples(run, data, device)
+            segment_examples(run, data, categories, device)
         trained.touch()
     logger.info("%s: evaluating", time.strftime("%X"))
     options = {"model_name": variant.title, "protocol": protocol, "device": device, "precision": PRECISION}
-    evaluate(data, run.scores(protocol).parent, model=run.folder, overwrite=True, **options)
+    evaluate(data, run.scores(protocol).parent, model=run.folder, categories=categories, overwrite=True, **options)
 
 
-def segment_examples(run: Run, data: str, device: str) -> None:
+def segment_examples(run: Run, data: str, categories: list[str], device: str) -> None:
     """Segment the figure's frames as they are scored, and not the blanked copies that the study keeps."""
     segment = Segmenter(run.folder, device=device, precision=PRECISION)
-    for index, (_, image, _) in enumerate(choose_examples(find_data(Path(data)).tests)):
+    for index, (_, image, _) in enumerate(choose_examples(find_data(data, (), categories).tests)):
         write_mask(example(run.folder, index, "mask"), segment(image).mask)
 
 

@@ -11,7 +11,7 @@ from paan_monai.segmentation.settings import ModelSettings
 
 RECIPES = {"accurate": ["train"], "fast": ["train", "fast"], "paper": ["train", "paper"]}
 # What a run or a study was made with if its record does not name these settings.
-UNSTATED = {"boundary_weight": 0, "small_polyp_repeats": 0, "frozen_blocks": 0, "presence": False}
+UNSTATED = {"boundary_weight": 0, "small_polyp_repeats": 0, "frozen_blocks": 0, "presence": False, "categories": []}
 
 
 def config_file(name: str, suffix: str = ".json") -> Path:
@@ -64,6 +64,11 @@ def flag(name: str, value: Any) -> bool:
 def folders(value: Any) -> list[Path]:
     """No folder, one, or a list."""
     return [Path(str(folder)) for folder in (value if isinstance(value, list | tuple) else [value]) if folder]
+
+
+def names(value: Any) -> list[str]:
+    """No name, one, or a list. A command line may have turned one into a number."""
+    return [str(name) for name in (value if isinstance(value, list | tuple) else [value]) if name not in (None, "")]
 
 
 def required(name: str, value: Any) -> Path:

@@ -16,7 +16,7 @@ from paan_monai.data.layouts import find_data, find_test_sets, find_validation
 from paan_monai.data.samples import Data, Sample
 from paan_monai.data.splits import fingerprint, split_data
 from paan_monai.errors import InputError, at_least
-from paan_monai.workflow.configs import folders, required
+from paan_monai.workflow.configs import folders, names, required
 from paan_monai.workflow.hardware import free_memory, own_share, rank_and_count
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,12 @@ SMALL_POLYP = 0.02  # of the field of view
 
 
 def training_items(
-    dataset_dir: Any, polyp_free: Any, val_dir: Any, val_fraction: float, polyp_free_val_fraction: float
+    dataset_dir: Any,
+    polyp_free: Any,
+    val_dir: Any,
+    val_fraction: float,
+    polyp_free_val_fraction: float,
+    categories: Any = (),
 ) -> dict[str, Items]:
     """Check the data, and give the items for "training" and "validation". Test sets are in neither.
 
@@ -34,10 +39,10 @@ def training_items(
     """
     if dataset_dir is None:  # a host such as MONAI Label brings its own items
         return {"training": [], "validation": []}
-    data = find_data(required("dataset_dir", dataset_dir), folders(polyp_free))
+    data = find_data(required("dataset_dir", dataset_dir), folders(polyp_free), names(categories))
     if not data.training:
         raise InputError(f"{dataset_dir} holds no training frames, and test sets are never trained on")
-    extra = find_validation(folders(val_dir))
+    extra = find_validation(folders(val_dir), names(categories))
     for note in quick_check(replace(data, validation=data.validation + extra)):
         logger.info(note)
     training, validation = split_data(data, val_fraction, polyp_free_val_fraction, extra)
@@ -56,8 +61,10 @@ class TestFrames:
     """Every test set under ``dataset_dir``, checked before the network runs: this process's ``items``, and the
     ``fingerprint`` of them all."""
 
-    def __init__(self, dataset_dir: Any, polyp_free: Any) -> None:
-        sets = {} if dataset_dir is None else find_test_sets(required("dataset_dir", dataset_dir), folders(polyp_free))
+    def __init__(self, dataset_dir: Any, polyp_free: Any, categories: Any = ()) -> None:
+        sets = {}
+        if dataset_dir is not None:
+            sets = find_test_sets(required("dataset_dir", dataset_dir), folders(polyp_free), names(categories))
         quick_check(Data(tests=sets))
         self.fingerprint = fingerprint(**sets)
         self.items = own_share([each.as_item() | {"test_set": name} for name in sets for each in sets[name]])

@@ -1,0 +1,1 @@
+"""What annotation tools export: a reader for each format, and the labels that are drawn from their outlines."""
