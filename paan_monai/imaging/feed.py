@@ -1,5 +1,6 @@
 """A live source's frames, decoded on a thread of their own, and dropped when their reader falls behind."""
 
+import errno
 import ssl
 import threading
 from collections import deque
@@ -85,23 +86,24 @@ class Feed:
 
     def _read(self) -> None:
         try:
-            before = 0.0
+            before, due = 0.0, monotonic()
             for frame, decoded in self._decode():
                 with self._changed:
                     self._started = True
                     self._waiting.append((frame, decoded))
                     self._changed.notify_all()
-                    pause = min(frame.time - before or frame.duration, 0.2) / CATCH_UP - (monotonic() - decoded)
-                    self._changed.wait_for(lambda: self._stopped or not self._waiting, pause)
+                    # The pace runs on from frame to frame, so that decoding takes its time out of the pause.
+                    due = max(due, monotonic() - LONGEST_DELAY / 2) + min(frame.time - before, 0.2) / CATCH_UP
+                    self._changed.wait_for(lambda: self._stopped or not self._waiting, due - monotonic())
                     if self._stopped:
                         return
-                before = frame.time
+                before, due = frame.time, min(due, monotonic())
             if not self._started:
                 self._error = self._failure("it ended before its first whole frame")
         except av.FFmpegError as error:  # whose own text holds the whole address
             self._error = self._failure(error.strerror)
         except BaseException as error:
-            self._error = error
+            self._error, error.__suppress_context__ = error, True  # FFmpeg's error may lie behind it
         finally:
             with self._changed:
                 self._ended = True
@@ -121,7 +123,9 @@ class Feed:
             try:
                 yield from stream.container.demux(stream)
             except av.FFmpegError as error:
-                broken.append(error)
+                # HTTP of no stated length ends by closing, which FFmpeg takes for a fault.
+                if not (error.errno == errno.EIO and address.url.startswith("http") and not stream.container.size):
+                    broken.append(error)
 
         def timed(stream: Any) -> Iterator[video.Decoded]:
             origin = None

@@ -6,6 +6,7 @@ import ssl
 import subprocess
 import threading
 import time
+from contextlib import nullcontext
 
 import pytest
 
@@ -13,6 +14,7 @@ from paan_monai.errors import InputError
 from paan_monai.imaging import feed as feed_module
 from paan_monai.imaging.addresses import Address, live_address, without_secrets
 from paan_monai.imaging.feed import Feed
+from paan_monai.imaging.source import Frame
 from tests.imaging.makers import error, pictures
 from tests.imaging.senders import LOGIN, http, in_time, pieces, rtsp, serving
 
@@ -63,6 +65,16 @@ def test_files_are_not_live_and_other_schemes_are_refused(tmp_path):
 def test_http_gives_every_frame_with_its_time(muxer):
     with serving(http([piece for piece in pieces(FRAMES, muxer) if piece], rate=100, login=True)) as port:
         assert_whole(read(f"http://{LOGIN}@127.0.0.1:{port}/scope"))
+
+
+@pytest.mark.parametrize("length", [None, 10**6])
+def test_a_server_that_closes_has_broken_off_only_if_it_promised_more(length):
+    head = b"HTTP/1.0 200 OK\r\n" + (b"Content-Length: %d\r\n" % length if length else b"") + b"\r\n"
+    with (
+        serving(lambda caller, _: (caller.recv(9999), caller.sendall(head + b"".join(pieces(FRAMES))))) as port,
+        pytest.raises(InputError, match="broke off") if length else nullcontext(),
+    ):
+        assert_whole(read(f"http://127.0.0.1:{port}"))
 
 
 def test_rtsp_takes_a_password_and_a_wrong_one_is_not_quoted():
@@ -166,6 +178,22 @@ def test_a_slow_reader_gets_the_newest_frames_and_does_not_fall_behind(monkeypat
             numbers.append(frame.index)
             time.sleep(0.2)
     assert numbers == sorted(set(numbers)) and numbers[-1] == 49 and 5 < len(numbers) < 25
+
+
+def test_decoding_that_takes_most_of_a_frames_time_is_not_paused_as_well(monkeypatch):
+    """On a simulated clock: 35 ms a frame, for a reader that takes none of them."""
+    now, feed = [0.0], Feed(live_address("-"), 1)
+
+    def pass_time(seconds):
+        now[0] += max(seconds, 0)
+
+    frames = ((pass_time(0.035), Frame(n, n / 25, 1 / 25, FRAMES[0]))[1] for n in range(100))
+    monkeypatch.setattr(feed_module, "LONGEST_DELAY", 0.15)
+    monkeypatch.setattr(feed_module, "monotonic", lambda: now[0])
+    monkeypatch.setattr(feed, "_decode", lambda: ((frame, now[0]) for frame in frames))
+    monkeypatch.setattr(feed._changed, "wait_for", lambda _, seconds: pass_time(seconds))
+    feed._read()
+    assert now[0] == pytest.approx(3.5)
 
 
 def test_a_file_that_comes_all_at_once_is_not_skipped_through(monkeypatch):
