@@ -53,11 +53,11 @@ def on_screen(rgb: np.ndarray, width: int, height: int) -> np.ndarray:
     return screen
 
 
-def make_video(path: Path, frames: list[np.ndarray], size: tuple[int, int], count: int) -> Path:
+def make_video(path: Path, frames: list[np.ndarray], size: tuple[int, int], count: int, **options: str) -> Path:
     """H.264 at a recorder's quality. Two seconds are encoded, and their packets repeated."""
     once = path.with_suffix(".once.mp4")
     with av.open(str(once), "w") as container:
-        stream = container.add_stream("libx264", RATE, {"preset": "veryfast", "crf": "18"})
+        stream = container.add_stream("libx264", RATE, {"preset": "veryfast", "crf": "18", **options})
         stream.codec_context.width, stream.codec_context.height = size
         for rgb in itertools.islice(itertools.cycle(frames), 2 * RATE):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(on_screen(rgb, *size), format="rgb24")))
@@ -168,9 +168,7 @@ def main() -> None:
 
         if not args.scale:
             show(start_up(files[0], args.models))
-            cases = [video("720x576 to overlay", (720, 576), 500)]
-            cases += [video("1080p to findings", (1920, 1080), 500, "--findings-only")]
-            show(runs("video, whole process", [*cases, video("1080p to overlay", (1920, 1080), 500)]))
+            show(runs("video, whole process", [video("720x576 to overlay", (720, 576), 500)]))
             show(folder_speed(find_files(make_folder(scratch / "folder", files, count)), args.models, scratch))
             return
         show(specks())

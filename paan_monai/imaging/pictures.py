@@ -1,5 +1,6 @@
 """Drawing outlines, and writing pictures without any metadata."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -18,8 +19,13 @@ def draw_outline(rgb: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int]
         raise InputError(f"The mask has shape {mask.shape}, but the frame has {rgb.shape[:2]}.")
     picture = rgb.copy()
     contours, _ = cv2.findContours(np.asarray(mask, bool).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(picture, contours, -1, colour, max(1, round(min(mask.shape) / 300)))
+    draw_polygons(picture, contours, colour)
     return picture
+
+
+def draw_polygons(rgb: np.ndarray, polygons: Sequence[np.ndarray], colour: tuple[int, ...] = OUTLINE_COLOUR) -> None:
+    """The same in place, from the outlines' int32 x, y corners."""
+    cv2.drawContours(rgb, polygons, -1, colour, max(1, round(min(rgb.shape[:2]) / 300)))
 
 
 def draw_label(rgb: np.ndarray, text: str, left: int, bottom: int, colour: tuple[int, ...] = OUTLINE_COLOUR) -> None:

@@ -57,15 +57,16 @@ class VideoWriter:
         muxer = _FRAGMENTS
         if not isinstance(file, GrowingFile):
             file, muxer = str(self._stack.enter_context(atomic_write(Path(file))).absolute()), {"movflags": "faststart"}
+        self._stack.enter_context(_first_error())
         container = self._stack.enter_context(av.open(file, "w", "mp4", muxer))
-        options = {"preset": "superfast", "crf": "21", "bf": "0"}
+        options = {"preset": "ultrafast", "qp": "25"}  # a third of the time of the next preset, at about its size
         stream = container.add_stream("libx264", self._clip.rate.limit_denominator(1001), options)
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
         stream.time_base = codec.time_base = Fraction(1, _TICKS)
         codec.sample_aspect_ratio = self._clip.pixel_aspect
         codec.colorspace = _BT601
-        codec.thread_type = "FRAME"
+        codec.thread_count = 1  # threads cost more time in all, and hold frames back
         self._stream, self._shape = stream, (height, width)
 
     def _fitted(self, rgb: np.ndarray) -> np.ndarray:
@@ -85,6 +86,17 @@ class VideoWriter:
         for packet in self._stream.encode(frame) if self._stream else ():
             packet.duration = self._durations.pop(packet.pts)
             self._stream.container.mux(packet)
+
+
+@contextmanager
+def _first_error() -> Iterator[None]:
+    """After a growing file has refused a write, closing the video fails too, and would hide the cause."""
+    import av
+
+    try:
+        yield
+    except av.error.PyAVCallbackError as error:
+        raise error.__context__ or error from None
 
 
 @contextmanager

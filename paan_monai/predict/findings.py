@@ -27,6 +27,7 @@ from paan_monai.segmentation.polyps import Polyp
 from paan_monai.segmentation.result import Result
 
 FORMAT_VERSION = 1
+EVENT_PICTURE = "events/{name}/{event}.jpg"
 NOT_PROCESSED = "not processed: the run was stopped"
 MASK_ONLY = "no findings: only its mask was made. `paan predict` adds them"
 FINDINGS_COLUMNS = (
@@ -74,7 +75,7 @@ def describe_frame(
 
 def draft_event(track: Track, name: str, drafts: Drafts | None) -> dict[str, Any]:
     """An event of the clip called ``name`` as the tables have it. Its picture, if it has one, joins ``drafts``."""
-    best, picture = track.best, f"events/{name}/{track.event}.jpg"
+    best, picture = track.best, EVENT_PICTURE.format(name=name, event=track.event)
     if best.picture is not None and drafts is not None:
         write_picture(drafts.path(picture), best.picture)
     span = (round(track.first_time, 4), round(track.last_time, 4), track.first_frame, track.last_frame, track.frames)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from paan_monai.imaging.pictures import write_picture
 from paan_monai.imaging.source import Frame
 from paan_monai.imaging.video_writer import write_video
 from paan_monai.predict.examination import Examination, Step
-from paan_monai.predict.findings import Totals, describe_frame, draft_event, explain, write_tables
+from paan_monai.predict.findings import EVENT_PICTURE, Totals, describe_frame, draft_event, explain, write_tables
 from paan_monai.predict.output_folder import TABLES, Drafts, OutputFolder, compact_json, frames_file, open_output
 from paan_monai.predict.outputs import Outputs, draw_overlay, source_format_mask, write_frame_maps, write_maps
+from paan_monai.runtime.pipeline import map_in_order
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.segmentation.events import RULE_VERSION, Track
 from paan_monai.segmentation.field_of_view import Box
@@ -30,6 +31,7 @@ from paan_monai.segmentation.steady import with_steady_view
 
 FILE_ERRORS = (PaanError, OSError, MemoryError)
 DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)  # which every other input would meet too
+READ_AHEAD = 3  # frames; decoding is the longest step that cannot be shared out, so its thread does nothing else
 
 
 class _Job(NamedTuple):
@@ -149,7 +151,8 @@ def _predict_clip(source: Path, job: _Job, progress: Callable[[str], None]) -> D
     clip, examination = open_clip(source), Examination(segmenter, overlays=outputs.overlays)
     earlier = folder.records.get(name, {})
     outdated = "events" in earlier and earlier.get("event_rule") != RULE_VERSION
-    events: list[dict[str, Any]] = earlier["events"] if outdated else []
+    kept = earlier["events"] if outdated else []
+    events = [event | {"picture": EVENT_PICTURE.format(name=name, event=event["event"])} for event in kept]
 
     def work(item: tuple[Frame, Box, np.ndarray | None], segment: Callable[..., Result]) -> tuple[Step, Drafts]:
         step, maps = examination.look(*item, segment), Drafts(folder.scratch)
@@ -164,7 +167,8 @@ def _predict_clip(source: Path, job: _Job, progress: Callable[[str], None]) -> D
         lines = stack.enter_context(drafts.path(frames_file(name)).open("w"))
         video = stack.enter_context(write_video(drafts.path(f"overlays/{name}.mp4"), clip))
         add_mask = stack.enter_context(source_format_mask(source, name, drafts, errors)) if outputs.masks else None
-        frames = with_steady_view(clip, segmenter.field_of_view, shapes=outputs.overlays)
+        decoded = map_in_order(lambda frame: frame, clip, READ_AHEAD)
+        frames = with_steady_view(decoded, segmenter.field_of_view, shapes=outputs.overlays)
         steps = stack.enter_context(closing(segmenter.map(work, frames)))  # type: ignore[type-var]
         try:
             for count, (step, maps) in enumerate(steps, 1):
@@ -187,6 +191,7 @@ def _predict_clip(source: Path, job: _Job, progress: Callable[[str], None]) -> D
             errors.append(explain(source, error))
     if not outdated:
         keep(examination.tracker.take_events(final=True))
-        drafts.record.update(events=sorted(events, key=lambda event: event["event"]), event_rule=RULE_VERSION)
+        drafts.record["event_rule"] = RULE_VERSION
+    drafts.record["events"] = sorted(events, key=lambda event: event["event"])
     drafts.record["error"] = errors[0] if errors else None
     return drafts

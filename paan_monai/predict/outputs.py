@@ -11,7 +11,7 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.clips import AddMask
 from paan_monai.imaging.formats import format_of
 from paan_monai.imaging.masks import write_map, write_mask
-from paan_monai.imaging.pictures import draw_outline
+from paan_monai.imaging.pictures import draw_polygons
 from paan_monai.predict.output_folder import Drafts
 from paan_monai.segmentation.result import Result
 from paan_monai.segmentation.tissue import tissue_only
@@ -41,7 +41,9 @@ class Outputs:
 def draw_overlay(rgb: np.ndarray, result: Result, shape: np.ndarray | None = None) -> np.ndarray:
     """The tissue alone, outlined. A clip's frames bring their ``shape``, which is steadier than each one's own."""
     picture = tissue_only(result.field_of_view.crop(rgb), shape)
-    return draw_outline(picture, result.field_of_view.crop(result.mask)) if result.polyps else picture
+    corner = np.array(result.field_of_view[:2], np.int32)
+    draw_polygons(picture, [ring - corner for polyp in result.polyps for ring in (polyp.outline, *polyp.holes)])
+    return picture
 
 
 def write_maps(result: Result, outputs: Outputs, place: Callable[[str], Path], *, mask: bool) -> None:

@@ -1,6 +1,7 @@
 import tracemalloc
 
 import av
+import cv2
 import nrrd
 import numpy as np
 import pydicom
@@ -143,3 +144,21 @@ def test_memory_does_not_grow_with_the_length(tmp_path, out, segmenter):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 15 * POLYP.nbytes
+
+
+def test_the_best_frame_is_not_a_larger_blurred_one_and_pictures_are_labelled(tmp_path, out, segmenter):
+    larger = cv2.GaussianBlur(cv2.dilate(POLYP, np.ones((9, 9))), (0, 0), 3)
+    predict_files([make_video(tmp_path / "v.mp4", [larger] * 3 + [POLYP] + [larger] * 8)], out, segmenter)
+    (entry,) = findings(out)["files"]
+    (event,), areas = entry["events"], [frame["polyps"][0]["area"] for frame in entry["frames"]]
+    assert event["best_frame"] == 3 and areas[3] == min(areas)
+
+    def labelled(rgb, frame):
+        left, top, *_ = entry["frames"][frame]["polyps"][0]["box"]
+        return bool(np.median(rgb[top - 10 : top - 3, left : left + 25, 0]) < 60)  # the label's ground has no red
+
+    overlays = [frame.rgb for frame in open_clip(out / "overlays" / "v.mp4")]
+    assert [labelled(rgb, frame) for frame, rgb in enumerate(overlays)] == [False] * 7 + [True] * 5
+    assert labelled(read_frame(out / event["picture"]), 3)
+    clocks = [rgb[-12:, :35].astype(int) for rgb in overlays]
+    assert np.abs(clocks[0] - clocks[2]).max() < 40 < np.abs(clocks[0] - clocks[5]).max()  # 0.0, 0.0 and 0.2 s

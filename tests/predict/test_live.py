@@ -15,7 +15,7 @@ import pytest
 from paan_monai import Examination
 from paan_monai.cli.main import main
 from paan_monai.data.synthetic import draw_frame
-from paan_monai.errors import InputError
+from paan_monai.errors import InputError, PaanError
 from paan_monai.imaging import feed
 from paan_monai.imaging.addresses import live_address
 from paan_monai.imaging.clips import open_clip
@@ -27,6 +27,7 @@ from paan_monai.predict.viewer import open_viewer
 from tests.imaging import senders
 from tests.imaging.senders import LOGIN, in_time, pieces, serving
 from tests.predict.reading import TABLES, contents, files, findings, rows
+from tests.predict.test_folder import files_limited_to
 
 POLYP, CLEAR = draw_frame(0)[0], draw_frame(0, polyp=False)[0]
 PATTERN = "..." + "#" * 12 + "." * 28 + "#" * 12
@@ -111,6 +112,14 @@ def test_dropped_frames_are_counted_and_the_event_is_still_found(follow, out, mo
     (entry,) = findings(out)["files"]
     times = [frame.time for frame in open_clip(out / "overlays" / f"{entry['name']}.mp4")]
     assert times == pytest.approx([frame["time"] for frame in entry["frames"]]) and entry["dropped"] == totals.dropped
+
+
+def test_a_full_disk_ends_the_run_and_the_next_one_takes_it_up(follow, stills, out, segmenter):
+    with files_limited_to(60_000), pytest.raises(PaanError, match="cannot write the results"):
+        follow([draw_frame(seed)[0] for seed in range(200)])
+    assert not predict_files([stills], out, segmenter).failures
+    entry = findings(out)["files"][0]
+    assert "killed or failed" in entry["error"] and 5 < len(entry["frames"]) < 200
 
 
 @contextmanager
