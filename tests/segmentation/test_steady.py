@@ -6,7 +6,7 @@ from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError
 from paan_monai.imaging.source import Frame
 from paan_monai.segmentation.field_of_view import Box, find_field_of_view
-from paan_monai.segmentation.steady import with_steady_view
+from paan_monai.segmentation.steady import SteadyView, with_steady_view
 from paan_monai.segmentation.tissue import find_tissue
 from tests.segmentation.screens import MUCOSA, compressed, draw_screen, on_screen
 
@@ -72,3 +72,10 @@ def test_a_clip_that_breaks_off_gives_every_good_frame_first():
         for frame, *_ in with_steady_view(broken()):
             seen.append(frame.index)
     assert seen == [*range(9)]
+
+
+def test_without_looking_ahead_a_flash_is_ignored_and_a_new_layout_takes_six_frames():
+    small, small_box = on_screen(VIEW[::2, ::2], left=900)
+    view, flash = SteadyView(), np.full_like(SCREEN, 255)
+    found = [view.add(rgb)[0] for rgb in [SCREEN, flash, flash, SCREEN, *[small] * 7]]
+    assert found == [BOX] * 9 + [small_box] * 2
