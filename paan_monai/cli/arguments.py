@@ -41,6 +41,12 @@ SHARED: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "the categories of an export that are polyps; default: all, if their names say so",
     },
+    "classes": {
+        "action": "extend",
+        "nargs": "+",
+        "metavar": "NAME[=MARK]",
+        "help": "the polyps' classes, each as an export's category or with its colour or number in the masks",
+    },
     "device": {"default": "auto", "help": "auto (default), cpu, cuda or cuda:N"},
     "report": {"type": Path, "metavar": "DIR", "help": "write an HTML report, with CSV, Markdown and LaTeX tables"},
     "overwrite": {"action": "store_true", "help": "replace earlier results, but never a file that you made or changed"},

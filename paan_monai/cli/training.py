@@ -32,7 +32,7 @@ def add_overrides(parser: argparse.ArgumentParser, configs: list[str], taken: se
     plain = {name: value for name, value in plain_settings(*configs).items() if value is not None and name not in taken}
     for name, default in ({"device": "auto"} | plain).items():
         option: dict[str, Any] = {"metavar": "DIR" if default == [] else "X", "help": f"default: {json.dumps(default)}"}
-        option = SHARED[name] if name == "categories" else option | _KINDS.get(type(default), {})
+        option = SHARED[name] if name in ("categories", "classes") else option | _KINDS.get(type(default), {})
         group.add_argument(*spellings(name), **option | {"dest": f"set_{name}", "default": argparse.SUPPRESS})
 
 

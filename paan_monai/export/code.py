@@ -8,7 +8,7 @@ from pathlib import Path
 from paan_monai.export import lean
 
 PACKAGE = Path(__file__).resolve().parents[1]
-UNUSED_METHODS = {"polyps", "uncertainty", "corners", "union"}  # of Result and Box, for findings
+UNUSED_METHODS = {"polyps", "class_map", "classify", "uncertainty", "corners", "union"}  # of Result and Box
 
 
 def rename(text: str) -> str:

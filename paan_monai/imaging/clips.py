@@ -38,7 +38,7 @@ def one_mask_a_frame(source: Source, path: Path, store: Callable[[int, np.ndarra
         nonlocal count
         if mask.shape != source.shape:
             raise InputError(f"{source.path}: its frames have shape {source.shape}, but the mask has {mask.shape}.")
-        store(count, np.ascontiguousarray(mask, bool))
+        store(count, mask)
         count += 1
 
     yield add

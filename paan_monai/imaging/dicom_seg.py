@@ -6,7 +6,7 @@ Each stored frame refers to its source instance and frame number, and no positio
 import shutil
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -46,8 +46,13 @@ def write_seg(
 
 
 @contextmanager
-def seg_writer(source: str | Path, path: str | Path, *, model: str = "PAAN") -> Iterator[AddMask]:
-    """Like ``write_seg``, but yields a function that takes the masks one at a time and keeps them on disk."""
+def seg_writer(
+    source: str | Path, path: str | Path, *, model: str = "PAAN", classes: Sequence[str] = ()
+) -> Iterator[AddMask]:
+    """Like ``write_seg``, but yields a function that takes the masks one at a time and keeps them on disk.
+
+    With ``classes`` it takes class maps, and each class is a segment.
+    """
     source, path = Path(source), Path(path)
     if format_of(source) != "DICOM":
         raise InputError(f"{source}: is not DICOM, so a DICOM SEG cannot refer to it.")
@@ -60,14 +65,18 @@ def seg_writer(source: str | Path, path: str | Path, *, model: str = "PAAN") -> 
     mismatch = f"{source}: its video has another size or more frames than its header, so has no SEG. Export it again."
     if opened.shape != shape:
         raise InputError(mismatch)
-    numbers: list[int] = []
+    numbers: list[tuple[int, int]] = []
     spare = np.zeros(0, bool)  # frames follow each other bit by bit, not byte by byte
     with atomic_write(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as pixels:
 
         def store(number: int, mask: np.ndarray) -> None:
-            nonlocal spare
             if opened.video and number >= count:
                 raise InputError(mismatch)
+            for segment in range(1, max(len(classes), 1) + 1):
+                store_segment(number + 1, segment, mask == segment if classes else np.asarray(mask, bool))
+
+        def store_segment(number: int, segment: int, mask: np.ndarray) -> None:
+            nonlocal spare
             if not mask.any():
                 return
             if (len(numbers) + 1) * mask.size > _MAX_BYTES * 8:
@@ -75,17 +84,17 @@ def seg_writer(source: str | Path, path: str | Path, *, model: str = "PAAN") -> 
             bits = np.concatenate([spare, mask.ravel()])
             bits, spare = np.split(bits, [bits.size - bits.size % 8])
             pixels.write(np.packbits(bits, bitorder="little").tobytes())
-            numbers.append(number + 1)
+            numbers.append((number, segment))
 
         with one_mask_a_frame(opened, path, store) as add:
             yield add
-        numbers = numbers or [1]  # a SEG needs a frame, even where nothing was found
+        numbers = numbers or [(1, 1)]  # a SEG needs a frame, even where nothing was found
         size = -(-len(numbers) * opened.shape[0] * opened.shape[1] // 16) * 2
         pixels.write(np.packbits(spare, bitorder="little").tobytes())
         pixels.write(bytes(size - pixels.tell()))
         pixels.seek(0)
         with private_tags(source):
-            seg = _segmentation(header, opened, numbers, model)
+            seg = _segmentation(header, opened, numbers, model, classes)
         with partial.open("wb") as file:
             # pydicom 2 and 3 name the option for a complete file header differently.
             conform = {"enforce_file_format": True} if hasattr(pydicom, "pixels") else {"write_like_original": False}
@@ -101,12 +110,19 @@ def _item(**tags: Any) -> pydicom.Dataset:
     return item
 
 
+def _long_string(text: str) -> str:
+    return text.replace("\\", "/")[:64]
+
+
 def _code(value: str, scheme: str, meaning: str) -> list[pydicom.Dataset]:
     return [_item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
 
 
-def _segmentation(header: Any, source: Source, numbers: list[int], model: str) -> pydicom.Dataset:
-    """Every tag but the pixels, for these source frames, numbered from 1."""
+def _segmentation(
+    header: Any, source: Source, numbers: list[tuple[int, int]], model: str, classes: Sequence[str]
+) -> pydicom.Dataset:
+    """Every tag but the pixels, for these pairs of a source frame and a segment, each numbered from 1."""
+    places = {number: place for place, number in enumerate(dict(numbers), 1)}
     now, organisation = datetime.now(), uid.generate_uid(None)
     instance = {"ReferencedSOPClassUID": header.SOPClassUID, "ReferencedSOPInstanceUID": header.SOPInstanceUID}
     dimensions = [("ReferencedSegmentNumber", "SegmentIdentificationSequence")]
@@ -114,7 +130,7 @@ def _segmentation(header: Any, source: Source, numbers: list[int], model: str) -
     purpose = _code("121322", "DCM", "Source image for image processing operation")
     derivation = _code("113076", "DCM", "Segmentation")
 
-    def frame(place: int, number: int) -> pydicom.Dataset:
+    def frame(number: int, segment: int) -> pydicom.Dataset:
         image = _item(
             **instance,
             **({"ReferencedFrameNumber": number} if source.is_clip else {}),
@@ -124,19 +140,22 @@ def _segmentation(header: Any, source: Source, numbers: list[int], model: str) -
         return _item(
             DerivationImageSequence=[_item(SourceImageSequence=[image], DerivationCodeSequence=derivation)],
             FrameContentSequence=[
-                _item(DimensionIndexValues=[1, place][: len(dimensions)], FrameLabel=f"Frame {number}")
+                _item(DimensionIndexValues=[segment, places[number]][: len(dimensions)], FrameLabel=f"Frame {number}")
             ],
-            SegmentIdentificationSequence=[_item(ReferencedSegmentNumber=1)],
+            SegmentIdentificationSequence=[_item(ReferencedSegmentNumber=segment)],
         )
 
-    segment = _item(
-        SegmentNumber=1,
-        SegmentLabel="Polyp",
-        SegmentAlgorithmType="AUTOMATIC",
-        SegmentAlgorithmName=model.replace("\\", "/")[:64],
-        SegmentedPropertyCategoryCodeSequence=_code("49755003", "SCT", "Morphologically Abnormal Structure"),
-        SegmentedPropertyTypeCodeSequence=_code("68496003", "SCT", "Polyp of colon"),
-    )
+    segments = [
+        _item(
+            SegmentNumber=number,
+            SegmentLabel=_long_string(label),
+            SegmentAlgorithmType="AUTOMATIC",
+            SegmentAlgorithmName=_long_string(model),
+            SegmentedPropertyCategoryCodeSequence=_code("49755003", "SCT", "Morphologically Abnormal Structure"),
+            SegmentedPropertyTypeCodeSequence=_code("68496003", "SCT", "Polyp of colon"),
+        )
+        for number, label in enumerate(classes or ["Polyp"], 1)
+    ]
     seg = _item(
         SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=uid.SegmentationStorage,
@@ -158,7 +177,7 @@ def _segmentation(header: Any, source: Source, numbers: list[int], model: str) -
         ImageType=["DERIVED", "PRIMARY"],
         SegmentationType="BINARY",
         SegmentsOverlap="NO",
-        SegmentSequence=[segment],
+        SegmentSequence=segments,
         Rows=source.shape[0],
         Columns=source.shape[1],
         NumberOfFrames=len(numbers),
@@ -179,7 +198,7 @@ def _segmentation(header: Any, source: Source, numbers: list[int], model: str) -
             for tag, group in dimensions
         ],
         SharedFunctionalGroupsSequence=[_item()],
-        PerFrameFunctionalGroupsSequence=[frame(place, number) for place, number in enumerate(numbers, 1)],
+        PerFrameFunctionalGroupsSequence=[frame(*pair) for pair in numbers],
     )
     for keyword in (*_REQUIRED, *(keyword for keyword in _OPTIONAL if header.get(keyword))):
         value = header.get(keyword)

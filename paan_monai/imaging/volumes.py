@@ -46,7 +46,8 @@ def mask_writer(source: str | Path, path: str | Path) -> Iterator[AddMask]:
         with gzip.GzipFile("", "wb", 1, file, mtime=0) if packed else nullcontext(file) as stream:
             if kind == "NIfTI":
                 stream.write(_nifti_header(layout))
-            with one_mask_a_frame(open_source(source, kind), path, lambda _, mask: stream.write(mask.tobytes())) as add:
+            opened = open_source(source, kind)
+            with one_mask_a_frame(opened, path, lambda _, mask: stream.write(np.asarray(mask, bool).tobytes())) as add:
                 yield add
 
 

@@ -1,5 +1,7 @@
 """The Pyramid Attention Augmented Network (Yi et al., MIDL 2024)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -8,16 +10,16 @@ from paan_monai.networks.backbone import Backbone
 from paan_monai.networks.esa import ESADecoder
 from paan_monai.networks.layers import convolution, resize_like
 from paan_monai.networks.pfd import PFDEncoder
-from paan_monai.networks.presence import PresenceHead
+from paan_monai.networks.presence import CoarseHead
 from paan_monai.networks.uaca import UACA
 
 
 class PAAN(nn.Module):
     """(B, 3, S, S) float RGB in 0..1 to logits at the same size. The defaults give the paper's network.
 
-    Evaluation returns (B, channels, S, S): the outline, and then the presence map if there is one. Training returns a
-    list for MONAI's ``DeepSupervisionLoss``: that tensor, and the three earlier outlines, each (B, 1, S, S). The
-    weights are random; nothing is downloaded.
+    Evaluation returns (B, channels, S, S): the outline, then the presence map and the classes' maps, if any. Training
+    returns a list for MONAI's ``DeepSupervisionLoss``: that tensor, and the three earlier outlines, each (B, 1, S, S).
+    The weights are random; nothing is downloaded.
 
     Args:
         backbone: a timm model, convolutional or ViT.
@@ -28,6 +30,7 @@ class PAAN(nn.Module):
         pfd: off, PFD-e keeps its four pathways without their pyramids.
         esa: off, ESA-d keeps its convolutions without the attention.
         presence: add the presence head, which is not in the paper.
+        classes: add a head with a map for each of these, which is not in the paper either.
         backbone_version: see ``Backbone``.
     """
 
@@ -42,6 +45,7 @@ class PAAN(nn.Module):
         pfd: bool = True,
         esa: bool = True,
         presence: bool = False,
+        classes: Sequence[str] = (),
         backbone_version: int = 2,
     ) -> None:
         super().__init__()
@@ -54,7 +58,9 @@ class PAAN(nn.Module):
         )
         self.decoder = ESADecoder(width, esa=esa)
         self.stages = nn.ModuleList(UACA(width) for _ in range(3))
-        self.presence = PresenceHead(*self.backbone.channels[1:]) if presence else None
+        _, middle, coarse = self.backbone.channels
+        self.presence = CoarseHead(middle, coarse, 1) if presence else None
+        self.classes = CoarseHead(middle, coarse, len(classes)) if classes else None
 
     def forward(self, image: Tensor) -> Tensor:
         maps = self.backbone(image)
@@ -66,6 +72,8 @@ class PAAN(nn.Module):
             features, logits = stage(levels[2 - index], features, logits)
         if self.presence is not None:
             logits = torch.cat([logits, resize_like(self.presence(maps[1], maps[2]), logits)], dim=1)
+        if self.classes is not None:
+            logits = torch.cat([logits, resize_like(self.classes(maps[1], maps[2]), logits)], dim=1)
         if not torch.jit.is_scripting() and self.training:  # a script has one return type
             return [resize_like(level.float(), image) for level in [logits, *earlier[::-1]]]  # type: ignore[return-value]
         return resize_like(logits.float(), image)

@@ -12,15 +12,15 @@ MARGIN = 6  # cells around a polyp that count neither as inside it nor as away f
 SILENT = -20.0  # a logit that marks nothing
 
 
-class PresenceHead(nn.Module):
-    """The backbone's last two maps to (B, 1, h, w) logits, at the size of the first."""
+class CoarseHead(nn.Module):
+    """The backbone's last two maps to (B, outputs, h, w) logits, at the size of the first."""
 
-    def __init__(self, middle_channels: int, coarse_channels: int) -> None:
+    def __init__(self, middle_channels: int, coarse_channels: int, outputs: int) -> None:
         super().__init__()
         self.middle = convolution(middle_channels, WIDTH, 1)
         self.coarse = convolution(coarse_channels, WIDTH, 1)
         self.mix = convolution(WIDTH, WIDTH)
-        self.head = nn.Conv2d(WIDTH, 1, 1)
+        self.head = nn.Conv2d(WIDTH, outputs, 1)
 
     def forward(self, middle: Tensor, coarse: Tensor) -> Tensor:
         return self.head(self.mix(self.middle(middle) + resize_like(self.coarse(coarse), middle)))

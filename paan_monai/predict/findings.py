@@ -30,6 +30,7 @@ FORMAT_VERSION = 1
 EVENT_PICTURE = "events/{name}/{event}.jpg"
 NOT_PROCESSED = "not processed: the run was stopped"
 MASK_ONLY = "no findings: only its mask was made. `paan predict` adds them"
+CLASS_FIELDS = ("class", "class_probability")
 FINDINGS_COLUMNS = (
     *("file", "name", "frame", "time", "polyps", "polyp", "track", "left", "top", "right", "bottom"),
     *("area", "diameter", "confidence", "outline", "error", "format_version"),
@@ -67,6 +68,7 @@ def describe_frame(
     for polyp, track in zip(result.polyps, chain(tracks, repeat(None)), strict=False):
         number = track.number if track else None
         polyps.append({"box": polyp.box, **_measures(polyp), "track": number, "outline": polyp.outline.tolist()})
+        polyps[-1] |= _class_of(polyp)
         if polyp.holes:
             polyps[-1]["holes"] = [hole.tolist() for hole in polyp.holes]
     size = {"width": result.shape[1], "height": result.shape[0], "field_of_view": result.field_of_view}
@@ -80,7 +82,7 @@ def draft_event(track: Track, name: str, drafts: Drafts | None) -> dict[str, Any
         write_picture(drafts.path(picture), best.picture)
     span = (round(track.first_time, 4), round(track.last_time, 4), track.first_frame, track.last_frame, track.frames)
     values = (track.event, track.number, *span, round(best.time, 4), best.frame, *_measures(best.polyp).values())
-    return dict(zip(EVENT_FIELDS, (*values, picture), strict=True))
+    return dict(zip(EVENT_FIELDS, (*values, picture), strict=True)) | _class_of(best.polyp)
 
 
 def explain(source: Path, error: BaseException) -> str:
@@ -96,21 +98,38 @@ def _measures(polyp: Polyp) -> dict[str, float]:
     return {"area": polyp.area, "diameter": round(polyp.diameter, 1), "confidence": round(polyp.confidence, 6)}
 
 
+def _class_of(polyp: Polyp) -> dict[str, Any]:
+    if polyp.class_probability is None:
+        return {}
+    return dict(zip(CLASS_FIELDS, (polyp.class_name, round(polyp.class_probability, 4)), strict=True))
+
+
+def _class_columns(run: Record) -> tuple[str, ...]:
+    return CLASS_FIELDS if "classes" in run.get("model", ()) else ()
+
+
+def _ending(run: Record, described: dict[str, Any]) -> tuple[Cell, ...]:
+    """The last cells of a polyp's or an event's row."""
+    return FORMAT_VERSION, *(inert(described.get(name)) for name in _class_columns(run))
+
+
 def frame_rows(record: Record, frame: dict[str, Any]) -> Iterator[tuple[Cell, ...]]:
     """A described frame's rows of ``findings.csv``."""
     start = (*_label(record["file"], record["name"]), frame["frame"], frame["time"], len(frame["polyps"]))
     for number, polyp in enumerate(frame["polyps"], 1):
         points = " ".join([f"{x},{y}" for x, y in polyp["outline"]])
         measures = polyp["area"], polyp["diameter"], polyp["confidence"]
-        yield *start, number, polyp["track"], *polyp["box"], *measures, points, None, FORMAT_VERSION
+        yield *start, number, polyp["track"], *polyp["box"], *measures, points, None, *_ending(record, polyp)
     if not frame["polyps"]:
-        yield *start, *[None] * 11, FORMAT_VERSION
+        yield *start, *[None] * 11, *_ending(record, {})
 
 
 def event_rows(record: Record) -> Iterator[tuple[Cell, ...]]:
     """An input's rows of ``events.csv``."""
     label = _label(record["file"], record["name"])
-    return ((*label, *map(inert, event.values()), FORMAT_VERSION) for event in _events(record))
+    return (
+        (*label, *(inert(event[name]) for name in EVENT_FIELDS), *_ending(record, event)) for event in _events(record)
+    )
 
 
 @lru_cache(1)
@@ -166,9 +185,12 @@ class _Tables:
     def __init__(self, streams: dict[str, TextIO], annotations: TextIO, about: dict[str, Any]) -> None:
         self._files = _JsonList(streams["findings.json"], about | {"files": []})
         self._rows, self._events = csv.writer(streams["findings.csv"]), csv.writer(streams["events.csv"])
-        self._rows.writerow(FINDINGS_COLUMNS)
-        self._events.writerow(("file", "name", *EVENT_FIELDS, "format_version"))
-        head = {"info": about | {"version": __version__}, "licenses": [], "categories": [{"id": 1, "name": "polyp"}]}
+        self._about = about
+        self._rows.writerow((*FINDINGS_COLUMNS, *_class_columns(about)))
+        self._events.writerow(("file", "name", *EVENT_FIELDS, "format_version", *_class_columns(about)))
+        self._categories = {name: number for number, name in enumerate(about["model"].get("classes", ["polyp"]), 1)}
+        categories = [{"id": number, "name": name} for name, number in self._categories.items()]
+        head = {"info": about | {"version": __version__}, "licenses": [], "categories": categories}
         self._images = _JsonList(streams["coco.json"], head | {"images": []}) if "coco.json" in streams else None
         self._annotations, self.review = _JsonList(annotations), Review()
 
@@ -192,7 +214,7 @@ class _Tables:
         self._events.writerows(event_rows(record))
         if error:
             label = _label(record["file"], record["name"])
-            self._rows.writerow((*label, *[None] * 13, inert(error), FORMAT_VERSION))
+            self._rows.writerow((*label, *[None] * 13, inert(error), *_ending(self._about, {})))
             summary.failures.append(error)
         self.review.add_input(record, events, error)
         summary.files += 1
@@ -214,7 +236,8 @@ class _Tables:
         for polyp in frame["polyps"]:
             box = Box(*polyp["box"])
             polygon = _coco_polygon(box, [polyp["outline"], *polyp.get("holes", ())])
-            annotation = {"id": self._annotations.count + 1, "image_id": image["id"], "category_id": 1, "iscrowd": 0}
+            annotation = {"id": self._annotations.count + 1, "image_id": image["id"], "iscrowd": 0}
+            annotation["category_id"] = self._categories[polyp.get("class", "polyp")]
             annotation |= {"bbox": [box.left, box.top, box.width, box.height], "area": polyp["area"]}
             self._annotations.add(compact_json(annotation | {"score": polyp["confidence"], "segmentation": [polygon]}))
 

@@ -131,8 +131,8 @@ def _try_still(source: Path, segment: Callable[..., Result], *, job: _Job) -> Dr
         if outputs.overlays:
             write_picture(drafts.path(f"overlays/{name}.jpg"), draw_overlay(rgb, result))
         if outputs.masks:
-            with source_format_mask(source, name, drafts, errors) as add_mask:
-                add_mask(result.mask)
+            with source_format_mask(source, name, drafts, errors, result.settings.classes) as add_mask:
+                add_mask(result.class_map)
         drafts.path(frames_file(name)).write_text(compact_json(describe_frame(result)) + "\n")
         drafts.record["error"] = errors[0] if errors else None
         return drafts
@@ -166,7 +166,8 @@ def _predict_clip(source: Path, job: _Job, progress: Callable[[str], None]) -> D
     with ExitStack() as stack:
         lines = stack.enter_context(drafts.path(frames_file(name)).open("w"))
         video = stack.enter_context(write_video(drafts.path(f"overlays/{name}.mp4"), clip))
-        add_mask = stack.enter_context(source_format_mask(source, name, drafts, errors)) if outputs.masks else None
+        own_format = source_format_mask(source, name, drafts, errors, segmenter.settings.classes)
+        add_mask = stack.enter_context(own_format) if outputs.masks else None
         decoded = map_in_order(lambda frame: frame, clip, READ_AHEAD)
         frames = with_steady_view(decoded, segmenter.field_of_view, shapes=outputs.overlays)
         steps = stack.enter_context(closing(segmenter.map(work, frames)))  # type: ignore[type-var]
@@ -183,7 +184,7 @@ def _predict_clip(source: Path, job: _Job, progress: Callable[[str], None]) -> D
                         if event["best_frame"] == step.frame:
                             write_picture(drafts.path(event["picture"]), step.overlay)
                 if add_mask:
-                    add_mask(step.result.mask)
+                    add_mask(step.result.class_map)
                 progress(f"frame {count}" + (f" of {clip.frame_count}" if clip.frame_count else ""))
         except InputError as error:
             if not count:

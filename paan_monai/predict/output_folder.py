@@ -227,6 +227,8 @@ def open_output(
     run: Record = {"model": {key: getattr(model, key) for key in MODEL_KEYS}, "kinds": kinds}
     if list(model.calibration) != [1, 0]:
         run["model"]["calibration"] = list(model.calibration)
+    if model.classes:
+        run["model"]["classes"] = list(model.classes)
     run["settings"] = json.loads(json.dumps(settings))
     scratch = root / STATE / "drafts"
     with drafting(scratch) as ledger:

@@ -1,6 +1,6 @@
 """Which files a run writes for each frame, and writing them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.clips import AddMask
 from paan_monai.imaging.formats import format_of
 from paan_monai.imaging.masks import write_map, write_mask
-from paan_monai.imaging.pictures import draw_polygons
+from paan_monai.imaging.pictures import draw_label, draw_polygons
 from paan_monai.predict.output_folder import Drafts
 from paan_monai.segmentation.result import Result
 from paan_monai.segmentation.tissue import tissue_only
@@ -41,8 +41,11 @@ class Outputs:
 def draw_overlay(rgb: np.ndarray, result: Result, shape: np.ndarray | None = None) -> np.ndarray:
     """The tissue alone, outlined. A clip's frames bring their ``shape``, which is steadier than each one's own."""
     picture = tissue_only(result.field_of_view.crop(rgb), shape)
-    corner = np.array(result.field_of_view[:2], np.int32)
+    left, top = corner = np.array(result.field_of_view[:2], np.int32)
     draw_polygons(picture, [ring - corner for polyp in result.polyps for ring in (polyp.outline, *polyp.holes)])
+    for polyp in result.polyps:
+        if polyp.class_name:
+            draw_label(picture, polyp.class_name, int(polyp.box.left - left), int(polyp.box.bottom - top))
     return picture
 
 
@@ -63,8 +66,10 @@ def write_frame_maps(result: Result, outputs: Outputs, drafts: Drafts, name: str
 
 
 @contextmanager
-def source_format_mask(source: Path, name: str, drafts: Drafts, errors: list[str]) -> Iterator[AddMask]:
-    """Yield a function that takes each frame's mask, for a source whose format has masks of its own.
+def source_format_mask(
+    source: Path, name: str, drafts: Drafts, errors: list[str], classes: Sequence[str] = ()
+) -> Iterator[AddMask]:
+    """Yield a function that takes each frame's class map, for a source whose format has masks of its own.
 
     If that mask cannot be made, the cause joins ``errors`` and the source's other outputs go on. Nor is it made if
     the source adds an error of its own, since the frames that it left out would shift the others.
@@ -81,7 +86,7 @@ def source_format_mask(source: Path, name: str, drafts: Drafts, errors: list[str
 
     with ExitStack() as stack:
         try:
-            if writer := _source_format_writer(source, name, drafts):
+            if writer := _source_format_writer(source, name, drafts, classes):
                 store = stack.enter_context(writer)
         except InputError as error:
             failures.append(str(error))
@@ -94,12 +99,14 @@ def source_format_mask(source: Path, name: str, drafts: Drafts, errors: list[str
             errors[:] = [str(error)]
 
 
-def _source_format_writer(source: Path, name: str, drafts: Drafts) -> AbstractContextManager[AddMask] | None:
+def _source_format_writer(
+    source: Path, name: str, drafts: Drafts, classes: Sequence[str]
+) -> AbstractContextManager[AddMask] | None:
     match format_of(source):
         case "DICOM":
             from paan_monai.imaging.dicom_seg import seg_writer
 
-            return seg_writer(source, drafts.path(f"seg/{name}.dcm"))
+            return seg_writer(source, drafts.path(f"seg/{name}.dcm"), classes=classes)
         case "NIfTI" | "NRRD":
             from paan_monai.imaging.volumes import mask_suffix, mask_writer
 

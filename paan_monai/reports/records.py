@@ -22,6 +22,7 @@ from paan_monai.imaging.discovery import natural_key
 from paan_monai.imaging.frames import read_shape
 from paan_monai.imaging.masks import check_same_size, read_map, read_mask, write_map, write_mask
 from paan_monai.imaging.pictures import write_picture
+from paan_monai.metrics.classes import ClassScores
 from paan_monai.metrics.operating_point import Candidates
 from paan_monai.metrics.protocols import to_codes
 from paan_monai.metrics.regions import RegionScores, match_regions
@@ -81,6 +82,7 @@ class Record:
     scores: dict[str, ImageScores]
     regions: RegionScores | None
     group: str | None = None
+    classes: ClassScores | None = None
 
 
 @dataclass(kw_only=True)

@@ -71,7 +71,7 @@ class Refiner:
 
     def __call__(
         self, rgb: np.ndarray, start: np.ndarray | Callable[..., Result], box: Box | None, clicks: Sequence[Click]
-    ) -> Result:
+    ) -> CorrectedResult:
         """Correct ``start``: a mask, or what a function gives for the frame and its field of view."""
         with self._lock:
             seen, proposal = self._recall(rgb), None

@@ -105,7 +105,9 @@ class Segmenter:
         rgb = _read(frame)
         clicks = as_clicks(foreground, background, rgb.shape)
         start = self if mask is None else as_mask(mask, rgb.shape)
-        return self._refiner(rgb, start, None if box is None else as_polyp_box(box, rgb.shape), clicks)
+        corrected = self._refiner(rgb, start, None if box is None else as_polyp_box(box, rgb.shape), clicks)
+        corrected.classifier = self(rgb) if self.settings.classes else None
+        return corrected
 
     def stream(self, frames: Iterable[Frame | tuple[Frame, Sequence[int] | None]]) -> Iterator[Result]:
         """Segment many frames, or (frame, field of view) pairs, and yield each result, in order, once it is ready.

@@ -56,9 +56,11 @@ def find_models(models: ModelName | Sequence[ModelName], root: str | Path | None
         return members[0]
     members.sort(key=lambda member: member.settings.weights_sha256)  # so that their order changes no result
     own = [member.settings for member in members]
+    if len({each.classes for each in own}) > 1:
+        raise InputError("these models do not tell the same classes, so they cannot be averaged. Use them one by one.")
     floors = np.clip([each.confidence_floor for each in own], *FLOOR_RANGE)
     settings = ModelSettings(
-        network={"architecture": "ensemble", "presence": True},
+        network={"architecture": "ensemble", "presence": True, "classes": own[0].network.get("classes", [])},
         input_size=max(each.input_size for each in own),
         threshold=float(np.mean([each.threshold for each in own])),
         confidence_floor=round(float(sigmoid(np.log(floors / (1 - floors)).mean())), 6),

@@ -20,6 +20,7 @@ class Polyp:
         diameter: the longest distance between two corners of its pixels.
         confidence: in 0..1, as ``ModelSettings.confidence`` gives it.
         holes: for each hole, the polygon through the pixels around it, like ``outline``.
+        class_name: its class, if the model tells classes, and ``class_probability`` that class's share of the softmax.
     """
 
     box: Box
@@ -28,6 +29,8 @@ class Polyp:
     diameter: float
     confidence: float
     holes: Sequence[np.ndarray] = field(default=(), repr=False, compare=False)
+    class_name: str | None = field(default=None, compare=False)
+    class_probability: float | None = field(default=None, compare=False)
 
 
 def find_polyps(mask: np.ndarray, confidence_at: Callable[[np.ndarray], np.ndarray]) -> list[Polyp]:

@@ -22,7 +22,8 @@ class Result:
     """
 
     def __init__(self, logits: np.ndarray, field_of_view: Box, shape: tuple[int, int], settings: ModelSettings) -> None:
-        self._square, self._evidence = sigmoid(logits[0]), logits[-1]
+        heads = len(logits) - len(settings.classes)
+        self._square, self._evidence, self._class_logits = sigmoid(logits[0]), logits[heads - 1], logits[heads:]
         self.settings = settings
         self.field_of_view = field_of_view
         self.shape = shape
@@ -48,7 +49,27 @@ class Result:
     def polyps(self) -> list[Polyp]:
         """The mask's regions, the most confident first."""
         confidences = self.settings.confidence(self.region_logits)
-        return find_polyps(self.mask, lambda points: confidences[self._corner_labels[self._corners(*points.T)] - 1])
+        polyps = find_polyps(self.mask, lambda points: confidences[self._corner_labels[self._corners(*points.T)] - 1])
+        return list(map(self.classify, polyps)) if self.settings.classes else polyps
+
+    @cached_property
+    def class_map(self) -> np.ndarray:
+        """(H, W) uint8: the mask, with i + 1 on the polyps of ``settings.classes[i]``, or with 1 if there are none."""
+        painted = self.mask.astype(np.uint8)
+        for polyp in self.polyps if self.settings.classes else ():
+            number = self.settings.classes.index(str(polyp.class_name)) + 1
+            cv2.floodFill(painted, None, polyp.outline[0].tolist(), (number,), flags=8)
+        return painted
+
+    def classify(self, polyp: Polyp) -> Polyp:
+        """The polyp with the class whose logits have the highest mean over its pixels."""
+        box, pixels = polyp.box, np.zeros((polyp.box.height, polyp.box.width), np.uint8)
+        cv2.fillPoly(pixels, [polyp.outline, *polyp.holes], (1,), offset=(-box.left, -box.top))
+        y, x = pixels.nonzero()
+        rows, columns = np.minimum(self._corners(x + box.left, y + box.top), len(self._square) - 1)
+        logits = self._class_logits[:, rows, columns].mean(axis=1)
+        probability = float(1 / np.exp(logits - logits.max()).sum())
+        return replace(polyp, class_name=self.settings.classes[logits.argmax()], class_probability=probability)
 
     @cached_property
     def uncertainty(self) -> np.ndarray:
@@ -97,7 +118,9 @@ class Result:
 
 class CorrectedResult(Result):
     """A mask that a person has corrected. What still stands of the model's ``proposal`` keeps its probabilities and
-    confidences. All else is the person's word, and so is certain."""
+    confidences. All else is the person's word, and so is certain. ``classifier`` gives the polyps' classes."""
+
+    classifier: Result | None = None
 
     def __init__(self, mask: np.ndarray, proposal: Result | None, field_of_view: Box, settings: ModelSettings) -> None:
         self.mask, self._proposal = mask, proposal
@@ -112,7 +135,7 @@ class CorrectedResult(Result):
     def polyps(self) -> list[Polyp]:
         before = {replace(each, confidence=1.0): each for each in self._proposal.polyps} if self._proposal else {}
         polyps = [before.get(each, each) for each in find_polyps(self.mask, lambda points: np.ones(len(points)))]
-        return sorted(polyps, key=lambda polyp: -polyp.confidence)
+        return sorted(map(self.classifier.classify, polyps) if self.classifier else polyps, key=lambda p: -p.confidence)
 
     @property
     def regions(self) -> np.ndarray:

@@ -21,6 +21,11 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-logits.clip(-80, 80)))
 
 
+def class_names(classes: Sequence[str]) -> tuple[str, ...]:
+    """The names of classes that are each given as NAME or as NAME=COLOUR."""
+    return tuple(each.partition("=")[0].strip() for each in classes)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
     """What a set of weights needs in order to be built, fed and read.
@@ -54,7 +59,13 @@ class ModelSettings:
     @property
     def channels(self) -> tuple[str, ...]:
         """What the network's output channels are logits of."""
-        return ("outline", "presence") if self.network.get("presence") else ("outline",)
+        heads = ("outline", "presence") if self.network.get("presence") else ("outline",)
+        return (*heads, *(f"class {name}" for name in self.classes))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes that the network tells, if any."""
+        return class_names(self.network.get("classes", ()) if "architecture" in self.network else ())
 
     def with_floor(self, min_confidence: float | None) -> "ModelSettings":
         """These settings at another operating point, or as they are for None."""

@@ -11,7 +11,14 @@ from paan_monai.segmentation.settings import ModelSettings
 
 RECIPES = {"accurate": ["train"], "fast": ["train", "fast"], "paper": ["train", "paper"]}
 # What a run or a study was made with if its record does not name these settings.
-UNSTATED = {"boundary_weight": 0, "small_polyp_repeats": 0, "frozen_blocks": 0, "presence": False, "categories": []}
+UNSTATED = {
+    "boundary_weight": 0,
+    "small_polyp_repeats": 0,
+    "frozen_blocks": 0,
+    "presence": False,
+    "categories": [],
+    "classes": [],
+}
 
 
 def config_file(name: str, suffix: str = ".json") -> Path:
@@ -67,8 +74,9 @@ def folders(value: Any) -> list[Path]:
 
 
 def names(value: Any) -> list[str]:
-    """No name, one, or a list. A command line may have turned one into a number."""
-    return [str(name) for name in (value if isinstance(value, list | tuple) else [value]) if name not in (None, "")]
+    """No name, one, or a list. A command line may have turned one into a number, and MONAI a ``#`` into ``::``."""
+    given = value if isinstance(value, list | tuple) else [value]
+    return [str(name).replace("::", "#") for name in given if name not in (None, "")]
 
 
 def required(name: str, value: Any) -> Path:

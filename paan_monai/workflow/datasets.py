@@ -94,7 +94,7 @@ class FullBatchSampler(DistributedSampler):
         super().__init__(dataset, count, rank, seed=seed)
         self.frames, self.batch_size = list(range(len(dataset))), min(batch_size, max(2, len(dataset)))
         if small_polyp_repeats:
-            shares = [float(dataset[index]["label"].mean()) for index in self.frames]
+            shares = [float(dataset[index]["label"][0].mean()) for index in self.frames]
             self.frames += [i for i, share in enumerate(shares) if 0 < share < SMALL_POLYP] * small_polyp_repeats
         self.num_samples = math.ceil(len(self.frames) / (count * self.batch_size)) * self.batch_size
 

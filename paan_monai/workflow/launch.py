@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,8 @@ def _literal(value: Any) -> Any:
     """Keep a file's name from being read as one of MONAI's expressions, references or macros."""
     if isinstance(value, list | tuple):
         return [_literal(each) for each in value]
+    if isinstance(value, str | Path) and "#" in str(value):  # which MONAI would rewrite as ::
+        return f"$bytes.fromhex('{os.fsencode(value).hex()}').decode(errors='surrogateescape')"
     if isinstance(value, str | Path):
         return f"./{value}" if str(value).startswith(("$", "@", "%")) else str(value)
     return value

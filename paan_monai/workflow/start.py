@@ -13,9 +13,11 @@ from paan_monai.errors import InputError
 from paan_monai.networks import build_network
 from paan_monai.networks.backbone import Backbone
 from paan_monai.networks.weights import load_weights
-from paan_monai.segmentation.settings import SHIPPED_MODELS, Model, ModelSettings, find_model
-from paan_monai.workflow.configs import flag, flag_or_path
+from paan_monai.segmentation.settings import SHIPPED_MODELS, Model, ModelSettings, class_names, find_model
+from paan_monai.workflow.configs import flag, flag_or_path, names
 from paan_monai.workflow.hardware import place
+
+MAX_CLASSES = 32
 
 
 def running_parser() -> ConfigParser:
@@ -49,21 +51,37 @@ def base_model(finetune: Any, recipe: str | None, bundle_root: str, resumed: Mod
     return (resumed or find_model(str(name), bundle_root)) if name else None
 
 
-def describe_network(base: Model | None, presence: Any, backbone_version: int, **network: Any) -> dict[str, Any]:
+def describe_network(
+    base: Model | None, presence: Any, backbone_version: int, classes: Any = (), **network: Any
+) -> dict[str, Any]:
     """What ``build_network`` takes: the network of ``base`` when fine-tuning, and else the one of these settings.
 
-    ``presence`` adds that head to either.
+    ``presence`` and ``classes`` add those heads to either.
     """
     if base is not None:
         network = base.settings.network
     else:
         network |= {part: flag(part, network[part]) for part in ("pfd_e", "pfd", "esa")}
         network["backbone_version"] = backbone_version
-    if not flag("presence", presence):
-        return network
-    if network.get("architecture") != "paan":
-        raise InputError("presence adds a head to the architecture paan alone. Leave it out.")
-    return network | {"presence": True}
+    heads = {"presence": flag("presence", presence), "classes": _checked_classes(names(classes), base)}
+    heads = {name: head for name, head in heads.items() if head}
+    if heads and network.get("architecture") != "paan":
+        raise InputError(f"{next(iter(heads))} adds a head to the architecture paan alone. Leave it out.")
+    return network | heads
+
+
+def _checked_classes(classes: list[str], base: Model | None) -> list[str]:
+    own = class_names(classes)
+    if own and not (2 <= len(set(own)) == len(own) <= MAX_CLASSES and all(own)):
+        raise InputError(
+            f"classes must be 2 to {MAX_CLASSES} different names, as in adenoma=red other=green, got {own}"
+        )
+    if own and base and base.settings.classes not in ((), own):
+        raise InputError(
+            f"{base.weights} tells the classes {', '.join(base.settings.classes)}, and fine-tuning keeps them. Give "
+            "those, or start from a model without classes."
+        )
+    return classes
 
 
 def model_settings(network: nn.Module, base: Model | None, input_size: int) -> ModelSettings:
@@ -76,7 +94,7 @@ def model_settings(network: nn.Module, base: Model | None, input_size: int) -> M
     settings = ModelSettings(network=description, input_size=input_size)
     if "description" not in arguments:
         _check_rebuilt(network, settings)
-    if base is not None and base.settings.channels == settings.channels:
+    if base is not None and ("presence" in base.settings.channels) == ("presence" in settings.channels):
         return replace(base.settings, network=description, input_size=input_size, weights_sha256="")
     # An outline that never saw an empty frame marks something in most, so presence must decide from the start.
     return replace(settings, confidence_floor=0.5) if "presence" in settings.channels else settings
@@ -110,7 +128,7 @@ def starting_network(
     """Move ``network`` to ``device``, if ``needed`` with the weights of ``base`` or of a ``pretrained`` backbone."""
     source, backbone = flag_or_path(pretrained), getattr(network, "backbone", None)
     if needed and base is not None:
-        load_weights(network, base, new_parts=("presence.",))
+        load_weights(network, base, new_parts=("presence.", "classes."))
     elif needed and source and isinstance(backbone, Backbone):
         backbone.load_pretrained(None if source is True else source)
     return place(network, device)

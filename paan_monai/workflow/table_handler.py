@@ -18,11 +18,13 @@ from paan_monai.ledger import Results
 from paan_monai.metrics.operating_point import find_candidates
 from paan_monai.metrics.protocols import check_protocol
 from paan_monai.metrics.regions import match_regions
+from paan_monai.reports.classes import class_tables, summarise_sets
 from paan_monai.reports.groups import name_groups
 from paan_monai.reports.records import LARGE_PIXELS, MAPS, MapSource, Record, save_maps, score_frame, write_index
 from paan_monai.reports.results import EVALUATION_FILES, PER_IMAGE, SCORES, collect, summary_table, write_per_image
 from paan_monai.reports.tables import to_text
 from paan_monai.segmentation.settings import ModelSettings
+from paan_monai.workflow.classes import score_item
 from paan_monai.workflow.hardware import gather, is_first_process, wait_for_processes
 
 WORKERS = 4
@@ -44,6 +46,7 @@ class TableHandler:
         save_maps: also keep each frame's probabilities, mask and candidates in ``maps/``, for a report.
         model: what the results call the model.
         overwrite: replace an earlier evaluation's results, once the new ones are whole.
+        classes: the model's, as the labels mark them, if that is not as in its training.
     """
 
     def __init__(
@@ -54,11 +57,12 @@ class TableHandler:
         save_maps: bool = False,
         model: str = "PAAN",
         overwrite: bool = False,
+        classes: Sequence[str] = (),
     ) -> None:
         protocols = [protocol] if isinstance(protocol, str) else list(protocol) or [""]
         self.protocols = [check_protocol(name) for name in dict.fromkeys(protocols)]
         self.output_dir, self.fingerprint, self.save_maps, self.model = Path(output_dir), fingerprint, save_maps, model
-        self.overwrite, self._held = overwrite, ExitStack()
+        self.overwrite, self.classes, self._held = overwrite, classes, ExitStack()
         self._pool = ThreadPoolExecutor(WORKERS)
         self._pending: deque[Future[Scored]] = deque()
         self._scored: list[Scored] = []
@@ -106,7 +110,8 @@ class TableHandler:
             candidates = find_candidates(result, truth)._asdict()
             entry["candidates"] = {key: np.asarray(value).tolist() for key, value in candidates.items()}
         scores = score_frame(result.probabilities, result.probabilities, mask, truth, [*self.protocols, "fixed"])
-        return Record(test_set, name, scores, match_regions(mask, truth)), entry, result.settings
+        classes = score_item(item, self.classes) if result.settings.classes or self.classes else None
+        return Record(test_set, name, scores, match_regions(mask, truth), classes=classes), entry, result.settings
 
     def _finish(self) -> None:
         self._drain(0)
@@ -137,10 +142,12 @@ class TableHandler:
             source.records.append(replace(record, group=groups[key]))
             entry["group"] = groups[key]
         content, drafts = collect([source], self.protocols), self._results.drafts
+        if settings[0].classes:
+            content["classes"] = summarise_sets(source, settings[0].classes)
         with self._held:
             if self.save_maps:
                 about = {"fingerprint": self.fingerprint, "protocols": self.protocols, "settings": asdict(settings[0])}
                 write_index(drafts / MAPS, entries, **about)
             write_per_image(drafts / PER_IMAGE, [source], self.protocols)
             write_json(drafts / SCORES, content)
-        print(to_text(summary_table(content)), flush=True)
+        print(*map(to_text, [summary_table(content), *class_tables(content)]), sep="\n\n", flush=True)

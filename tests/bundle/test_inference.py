@@ -142,3 +142,8 @@ def test_a_second_evaluation_needs_overwrite_and_spares_the_users_files(tiny_mod
     assert main([*command, "--min-confidence", "1", "--overwrite"]) == 0
     assert read_scores(out).summaries["data"]["fixed"].dice == 0
     assert (out / "maps" / "notes.txt").read_text() == "mine"
+
+
+def test_a_number_sign_in_a_folders_name_stays(tiny_model, tmp_path):
+    evaluate(write_synthetic(tmp_path / "clinic #2", 2), tmp_path / "scores #1", model=tiny_model)
+    assert list(read_scores(tmp_path / "scores #1").summaries) == ["clinic #2"]

@@ -18,7 +18,8 @@ from torch.nn import functional as F
 class BatchTransform(MapTransform, RandomizableTrait):
     """Change on average ``prob`` of a batch's frames, in place, and spend no work on the others.
 
-    ``keys`` name the (B, 3, H, W) image in 0..1 and, for a change that moves or hides polyps, the (B, 1, H, W) label.
+    ``keys`` name the (B, 3, H, W) image in 0..1 and, for a change that moves or hides polyps, the (B, 1, H, W) label,
+    which has a further channel for each class.
     """
 
     def __init__(self, keys: KeysCollection, prob: float = 1.0) -> None:

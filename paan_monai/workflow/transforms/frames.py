@@ -113,7 +113,7 @@ class LoadTruthd(Transform):
             truth = np.unpackbits(bits, axis=1, count=shape[1]).view(bool)
         mask = np.asarray(data["pred"]).T.reshape(result.shape)
         masks = {key: torch.from_numpy(each)[None].byte() for key, each in (("pred", mask), ("label", truth))}
-        return {**data, **masks, "truth": truth}
+        return {**data, **masks, "truth": truth, "truth_path": data["label_path"]}
 
 
 def _read_bits(path: str) -> tuple[np.ndarray, tuple[int, ...]]:

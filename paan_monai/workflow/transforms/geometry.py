@@ -46,7 +46,7 @@ def view(batch: Tensor, size: int, zoom: Tensor, centre: Tensor, *, upright: flo
 
 def polyp_centre(batch: Tensor) -> Tensor:
     """(B, 2, 1, 1): the x and y of each mask's centroid, and the middle for an empty one."""
-    mask = batch[:, 3:, ::4, ::4]
+    mask = batch[:, 3:4, ::4, ::4]
     x, y = coordinates(mask.shape[-1], batch.device)
     moments = torch.cat([(mask * axis).sum((2, 3), keepdim=True) for axis in (x, y)], dim=1)
     return moments / (mask.sum((2, 3), keepdim=True) + 1e-3)
@@ -54,7 +54,7 @@ def polyp_centre(batch: Tensor) -> Tensor:
 
 def emptiest_corner(batch: Tensor) -> Tensor:
     """(B, 2, 1, 1): the centre of the half-size window with the least polyp in it, out of nine."""
-    windows = F.avg_pool2d(F.adaptive_avg_pool2d(batch[:, 3:], 4), 2, stride=1).flatten(1)
+    windows = F.avg_pool2d(F.adaptive_avg_pool2d(batch[:, 3:4], 4), 2, stride=1).flatten(1)
     best = (windows + torch.rand_like(windows) * 1e-4).argmin(dim=1)
     return (torch.stack([best % 3, best // 3], dim=1).view(-1, 2, 1, 1) - 1) * 0.45
 

@@ -29,14 +29,14 @@ class RandPastePolypsd(BatchTransform):
         zoom = (factor(frames, 0.003, 0.1) / (_polyp_share(donors) + 1e-4)).sqrt().clamp(0.3, 1.2)
         patch = view(donors, size, zoom, polyp_centre(donors) + uniform(frames, -0.5, 0.5, 2) / zoom)
 
-        stencil = F.max_pool2d(F.adaptive_avg_pool2d(patch[:, 3:], 48), 5, stride=1, padding=2)
+        stencil = F.max_pool2d(F.adaptive_avg_pool2d(patch[:, 3:4], 48), 5, stride=1, padding=2)
         stencil = F.avg_pool2d(F.avg_pool2d(stencil, 3, stride=1, padding=1), 3, stride=1, padding=1)
         stencil = F.interpolate(stencil, size=size, mode="bilinear")
         beside = patch.roll((size // 6, size // 6), (2, 3))
         patch = torch.where(coin(frames, DECOY_SHARE), beside, patch)
-        opacity = stencil * _lit(frames) * _lit(patch) * (1 - frames[:, 3:])
+        opacity = stencil * _lit(frames) * _lit(patch) * (1 - frames[:, 3:4])
 
-        margin = opacity * (1 - patch[:, 3:])
+        margin = opacity * (1 - patch[:, 3:4])
         here, there = ((part[:, :3] * margin).sum((2, 3), keepdim=True) + 1 for part in (frames, patch))
         colours = (patch[:, :3] * (here / there).clamp(0.4, 2.5)).clamp(0, 1)
         mask = torch.maximum(frames[:, 3:], patch[:, 3:] * (opacity > 0.5))
@@ -51,7 +51,7 @@ class RandGlareAndStoold(BatchTransform):
         x, y = coordinates(size, frames.device)
         across, down = ((axis - uniform(frames, -0.8, 0.8)) / factor(frames, 0.1, 0.6) for axis in (x, y))
         ragged = 0.25 * smooth_noise(frames, 1, 12, size) + 0.08 * smooth_noise(frames, 1, 40, size)
-        depth = (1 - (across**2 + down**2).sqrt() + ragged) * (1 - frames[:, 3:]) * _lit(frames)
+        depth = (1 - (across**2 + down**2).sqrt() + ragged) * (1 - frames[:, 3:4]) * _lit(frames)
         glare = rgb * (1 + (depth * 2).clamp(0, 1) * uniform(frames, 0.8, 3))
         red = uniform(frames, 0.7, 1.1) * rgb[:, :1] * (1 + 0.1 * smooth_noise(frames, 1, 48, size))
         tint = torch.cat([red, red * uniform(frames, 0.6, 0.95), red * uniform(frames, 0.05, 0.4)], dim=1)
@@ -70,7 +70,7 @@ class RandInsetd(BatchTransform):
         )
         specks = F.interpolate(torch.rand(len(frames), 1, 128, 128, device=frames.device), size=size) < 0.35
         writing = specks & (torch.sin(y * 50) > 0) & coin(frames, 0.5)
-        colour = F.pad(uniform(frames, 0, 0.9, 3) * coin(frames, 0.6), (0, 0, 0, 0, 0, 1))
+        colour = F.pad(uniform(frames, 0, 0.9, 3) * coin(frames, 0.6), (0, 0, 0, 0, 0, frames.shape[1] - 3))
         frames = torch.where(inside & coin(frames, 0.7), colour, frames)
         return torch.cat([frames[:, :3].masked_fill(inside & writing, 0.9), frames[:, 3:]], dim=1)
 
@@ -86,7 +86,7 @@ class RandBorderd(BatchTransform):
 
 def _polyp_share(batch: Tensor) -> Tensor:
     """(B, 1, 1, 1): how much of each frame is polyp."""
-    return batch[:, 3:].mean((2, 3), keepdim=True)
+    return batch[:, 3:4].mean((2, 3), keepdim=True)
 
 
 def _lit(batch: Tensor) -> Tensor:
