@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from paan_monai.cli.arguments import SHARED, Once, add_shared, spellings
+from paan_monai.data.videos import find_clips
 from paan_monai.errors import InputError, PaanError
 from paan_monai.ledger import Results
 from paan_monai.metrics.protocols import PROTOCOLS
@@ -66,12 +67,15 @@ def run_train(args: argparse.Namespace) -> int:
 
 def add_evaluate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a tree, a datalist or an export")
+    text = "a folder with images/ and masks/, a tree, a datalist or an export; or clips with masks or boxes"
+    add("data", type=Path, nargs="?", metavar="DATA", help=text)
     add("-o", "--output", type=Path, default=Path("runs/evaluation"), metavar="OUT", help="default: %(default)s")
     add("--model", action="append", help="accurate (the default), fast or a run folder; may be repeated")
     add("--ensemble", action="store_true", help="score the models' average, and not each of them")
     add("--protocol", action="append", choices=PROTOCOLS, help="default: fixed; may be repeated")
     add("--compare", action="append", type=Path, default=[], metavar="DIR", help="another model's maps, for the report")
+    add("--frame-rate", type=float, metavar="N", help="score each folder of frames as a clip of N frames a second")
+    add("--sparse-labels", action="store_true", help="in a clip, a frame without a mask or VOC file has no polyp")
     add_shared(parser, "report", "min_confidence", "overwrite")
     add_overrides(parser, ["inference", "evaluate"], taken={"output_dir", "model", "protocol", "overwrite"})
 
@@ -86,6 +90,15 @@ def run_evaluate(args: argparse.Namespace) -> int:
     names = list(name_folders([Path(model) for model in given]))
     if args.ensemble:
         weights, names = [weights], [" + ".join(names)]
+    show_log()
+    settings = read_overrides(args)
+    labels = {"sparse": args.sparse_labels, "categories": settings.get("categories", [])}
+    if clips := find_clips(args.data, settings.get("polyp_free", []), args.frame_rate, **labels):
+        from paan_monai.cli.video import run_on_clips
+
+        return run_on_clips(args, clips, dict(zip(names, weights, strict=True)), settings)
+    if args.data is None or args.sparse_labels:
+        raise InputError("--sparse-labels is for clips." if args.data else "give DATA, or clips with --polyp-free.")
     folders = {name: args.output / name if len(names) > 1 else args.output for name in names}
     for folder in folders.values():  # each refuses a clash, before any work
         Results(folder, EVALUATION_FILES, overwrite=args.overwrite)
@@ -93,8 +106,7 @@ def run_evaluate(args: argparse.Namespace) -> int:
         Results(args.report, FILES, overwrite=args.overwrite)
     from paan_monai.workflow.launch import evaluate
 
-    show_log()
-    overrides = {"protocol": args.protocol or "fixed", "save_maps": bool(args.report), **read_overrides(args)}
+    overrides = {"protocol": args.protocol or "fixed", "save_maps": bool(args.report), **settings}
     overrides |= {"min_confidence": args.min_confidence, "overwrite": args.overwrite}
     for model, (name, folder) in zip(weights, folders.items(), strict=True):
         evaluate(args.data, folder, model=model, model_name=name, **overrides)

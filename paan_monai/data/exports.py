@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from paan_monai.data.places import EXTRAS, MASKS, POLYP_FREE, Place, common_folder, list_folder, role_of
@@ -20,7 +20,7 @@ from paan_monai.imaging.annotations.labels import (
 from paan_monai.threads import in_threads
 
 _POLYP = re.compile(r"((polyps?|adenoma(s|tous)?|hyperplastic|(non[ _-]?)?neoplastic|sessile|serrated)[ _-]*)+")
-_NAMELESS = re.compile(r"(class[ _]?)?\d+|#[0-9a-f]{6}|object|item|foreground")
+_NAMELESS = re.compile(r"(class[ _]?)?\d+|#[0-9a-f]{6}|object|item|lesion|foreground")
 _BOXES = (
     "A box does not say which pixels are polyp. Outline these polyps and export for segmentation (`paan label` and "
     "`paan predict --coco` draw first outlines), remove these frames, or leave the category out of --categories."
@@ -156,6 +156,11 @@ def _box_fault(export: Export, image: Path, names: Sequence[str]) -> str | None:
     return None
 
 
+def are_polyps(names: Collection[str]) -> bool:
+    """Whether categories are surely all polyps: by their names, or as the only one, whose name says nothing else."""
+    return all(map(_POLYP.fullmatch, names)) or (len(names) == 1 and bool(_NAMELESS.fullmatch(min(names))))
+
+
 def _choose(exports: Sequence[Export], used: Counter[str], categories: Sequence[str], data: Data) -> list[str]:
     """The categories that are polyps: those given, or else all, if none of them may be something else."""
     source, given = exports[0].source, list(dict.fromkeys(map(category_key, categories)))
@@ -163,7 +168,7 @@ def _choose(exports: Sequence[Export], used: Counter[str], categories: Sequence[
         raise InputError(f"{source} has no outline at all. If its frames show no polyp, give them with --polyp-free.")
     choices = ", ".join(f"'{name}' ({count} frames)" for name, count in used.most_common(20))
     if not given:
-        if not all(map(_POLYP.fullmatch, used)) and not (len(used) == 1 and _NAMELESS.fullmatch(min(used))):
+        if not are_polyps(used):
             raise InputError(
                 f"{source} has categories that may not be polyps. Name those that are with --categories, and the "
                 f"others count as background. It has {choices}."

@@ -163,7 +163,7 @@ def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = (), *, comp
             tables.add(record, folder.root / frames_file(name), summary if name in given else Totals())
         tables.finish(complete=complete and not unprocessed)
         if folder.ledger.wrote(PAGE) or not os.path.lexists(folder.root / PAGE):
-            create(drafts.path(PAGE)).write(tables.review.html(about["model"]))
+            create(drafts.path(PAGE)).write(tables.review.html(folder.run["model"]))
             summary.page = folder.root / PAGE
     folder.ledger.publish(drafts, [TABLES_WRITTEN])
     return summary

@@ -1,6 +1,6 @@
 """Finding the masks that a MASKS argument names, and pairing folders of predictions with them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +11,14 @@ from paan_monai.data.pairing import MASK_MARK, by_name, named_files, pair_folder
 from paan_monai.data.places import IMAGES, MASKS, TEST, list_folder, sequences_of
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import fingerprint
+from paan_monai.data.videos import Key, clip_key, number_frames, owner
 from paan_monai.errors import InputError, refuse
 from paan_monai.imaging.discovery import find_files
 from paan_monai.reports.groups import name_groups
 from paan_monai.reports.published import paper_name
 from paan_monai.reports.records import INDEX, KINDS, MAPS, Case, MapSource, file_name
+
+_OF_CLIPS = ("frames", "events", "overlays")  # in the output of `paan predict`
 
 
 class Truth(NamedTuple):
@@ -113,9 +116,10 @@ def pair_predictions(name: str, folder: Path, truths: Truths, data_fingerprint: 
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give a folder of saved predictions.")
     root = folder / MAPS if (folder / MAPS / INDEX).is_file() else folder
-    subfolders = list_folder(root).folders
+    source, clips = MapSource(name=name, fingerprint=data_fingerprint), _predicted_clips(root)
+    truths = _pair_clips(source, clips, truths) if clips else truths
+    subfolders = [path for path in list_folder(root).folders if not (clips and path.name in _OF_CLIPS)]
     homes = {test_set: _home(test_set, subfolders) for test_set in truths}
-    source = MapSource(name=name, fingerprint=data_fingerprint)
     if len(homes) == 1 and not any(homes.values()):
         homes = dict.fromkeys(homes, root)
     elif len(homes) > 1:
@@ -135,6 +139,40 @@ def pair_predictions(name: str, folder: Path, truths: Truths, data_fingerprint: 
     return source
 
 
+def _predicted_clips(root: Path) -> dict[Key, tuple[dict[str, Path], dict[str, Path]]]:
+    """For each clip whose frames ``paan predict`` saved, its maps, and its masks if the maps are probabilities."""
+    clips = {}
+    for folder in sorted({file.parents[1] for file in root.glob("frames/**/000000.png")}):
+        probabilities, masks, _ = (_by_name(folder / kind) for kind in KINDS.values())
+        if probabilities or masks:
+            clips[clip_key(folder.relative_to(root).parts)] = (probabilities, masks) if probabilities else (masks, {})
+    return clips
+
+
+def _pair_clips(source: MapSource, clips: Mapping[Key, tuple[dict[str, Path], ...]], truths: Truths) -> Truths:
+    """Pair each folder of masks that is named for a clip with its frames by number, and return the other truths."""
+    rest = {test_set: dict(own) for test_set, own in truths.items()}
+    folders: dict[tuple[str, str], dict[Path, str]] = defaultdict(dict)
+    for test_set, own in truths.items():
+        for name, truth in own.items():
+            if truth.mask and not truth.image:
+                folders[test_set, name.rpartition("/")[0]][truth.mask] = name
+    for (test_set, folder), names in folders.items():
+        keys = (owner(clip_key(way.split("/")), clips) for way in (f"{test_set}/{folder}", folder))
+        if (key := next((key for key in keys if key is not None), None)) is None:
+            continue
+        maps, masks = clips[key]
+        groups = {truths[test_set][name].group for name in names.values()}
+        group = (len(groups) == 1 and groups.pop()) or f"{test_set}/{folder}"
+        for number, truth_file in number_frames(names, in_order=len(names) == len(maps)).items():
+            if path := maps.pop(f"{number:06d}", None):
+                name = names[truth_file]
+                source.cases.append(Case(test_set, name, truth_file, None, path, masks.get(path.stem), group=group))
+                del rest[test_set][name]
+    source.unmatched += [str(path) for maps, _ in clips.values() for path in maps.values()]
+    return rest
+
+
 def _home(test_set: str, folders: Sequence[Path]) -> Path | None:
     """The folder with a test set's name, else the one that spells it in another case or as the paper does."""
     exact = [folder for folder in folders if folder.name in (test_set, file_name(test_set))]
@@ -150,7 +188,7 @@ def _pair_set(source: MapSource, test_set: str, home: Path, truths: Mapping[str,
     loose = any(path.parent == home for path in find_files(home))
     predictions, masks, rescaled = ({} if loose else _by_name(home / kind) for kind in KINDS.values())
     if not predictions:
-        predictions, masks = masks or _by_name(home), {}
+        predictions, masks = masks or ({} if (home / "findings.json").is_file() else _by_name(home)), {}
     # Without a mask's mark, so that X pairs with X_mask either way round.
     free = {MASK_MARK.sub("", name): name for name in predictions if name not in truths}
     for name, truth in truths.items():

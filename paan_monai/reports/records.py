@@ -189,8 +189,8 @@ def read_evaluation(name: str, folder: Path) -> tuple[MapSource, list[str]]:
             truth, image = (Path(frame[key]) if frame[key] else None for key in ("truth", "image"))
             candidates = _candidates(**frame["candidates"]) if settings else None
             files = _files(folder / MAPS, frame["test_set"], frame["name"])
-            case = Case(frame["test_set"], frame["name"], truth, image, **files, candidates=candidates)
-            source.cases.append(replace(case, group=frame.get("group")))
+            known = {"candidates": candidates, "group": frame.get("group"), **files}
+            source.cases.append(Case(frame["test_set"], frame["name"], truth, image, **known))
         if not all(case.group for case in source.cases):  # releases up to 0.3.0 kept none
             cases = zip(source.cases, sequences_of([case.name for case in source.cases]), strict=True)
             groups = name_groups({(case.test_set, case.name): (case.image, folder) for case, folder in cases})

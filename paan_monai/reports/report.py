@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from paan_monai.reports.records import MapSource, read_evaluation, score_source
 from paan_monai.reports.results import FORMAT_VERSION, fingerprints, write_per_image
 from paan_monai.reports.sections import Curve, Curves, Sets
 from paan_monai.reports.tables import Table, printable, to_csv, to_latex, to_markdown
+from paan_monai.reports.video import FALSE_EVENTS, SENSITIVITY, VideoScores
 
 PAGE = "report.html"
 _TABLES = ("table1", "differences", "sizes", "polyps", "false_alarms", "sensitivity")
@@ -89,11 +91,37 @@ def write_report(report: Results, sources: Sequence[MapSource], protocols: Seque
         for name, table in (tables | points).items():
             write_text(drafts / f"{name}.csv", to_csv(table, fingerprint=fingerprint, format_version=FORMAT_VERSION))
         write_per_image(drafts / "frames.csv", sources, protocols)
-        write_text(drafts / "tables.md", "\n".join(map(to_markdown, tables.values())))
-        latex = ["% Needs \\usepackage{booktabs,graphicx}", *map(to_latex, tables.values())]
-        write_text(drafts / "tables.tex", "\n".join(latex))
-        write_text(drafts / PAGE, page)
+        _write_texts(drafts, list(tables.values()), page)
     return report.root / PAGE
+
+
+def write_video_report(
+    report: Results, models: Sequence[VideoScores], tables: Mapping[str, Table], fingerprint: str
+) -> Path:
+    """Write the page of ``video_tables``, and the scores as Markdown and LaTeX. Return the page's path."""
+    curves = {
+        index: Curve(points, model.floors.index(model.floor))
+        for index, model in enumerate(models)
+        if len(points := model.curve())
+    }
+    most = max([1, *(curve.points[:, 0].max() for curve in curves.values())])
+    axes = {"xlabel": FALSE_EVENTS, "ylabel": SENSITIVITY, "xlim": (-0.03 * most, 1.03 * most)}
+    plots = {"All clips": _draw_curves(curves, **axes)} if curves else {}
+    failed = dict.fromkeys(message for model in models for message in model.failed)
+    content = {"tables": tables, "plots": plots, "failed": failed, "fingerprint": fingerprint}
+    page = _page("Polyp detection on video", "video.html", [model.name for model in models], **content)
+    main = [tables[name] for name in ("scores", "differences", "clips") if name in tables]
+    with report.writing() as drafts:
+        _write_texts(
+            drafts, [replace(one, notes=[*one.notes, f"Data fingerprint: {fingerprint}."]) for one in main], page
+        )
+    return report.root / PAGE
+
+
+def _write_texts(drafts: Path, tables: Sequence[Table], page: str) -> None:
+    write_text(drafts / "tables.md", "\n".join(map(to_markdown, tables)))
+    write_text(drafts / "tables.tex", "\n".join(["% Needs \\usepackage{booktabs,graphicx}", *map(to_latex, tables)]))
+    write_text(drafts / PAGE, page)
 
 
 def _render(

@@ -34,7 +34,7 @@ class Review:
     def add_input(self, record: Entry, events: Sequence[Entry], error: str | None) -> None:
         """``record`` is the output folder's: the input's ``name``, ``file`` and ``content``, and its ``files``."""
         name = record["name"]
-        entry = {"name": printable(name), "cells": [inert(record["file"]), inert(name)]}
+        entry: dict[str, Any] = {"name": printable(name), "cells": [inert(record["file"]), inert(name)]}
         if error:
             self._content["errors"].append(printable(error if record["file"] in error else f"{name}: {error}"))
         if self._levels:

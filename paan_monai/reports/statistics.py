@@ -31,6 +31,39 @@ def bootstrap(columns: Mapping[str, np.ndarray], groups: Groups) -> dict[str, Es
     return dict(zip(columns, means, strict=True))
 
 
+def median(values: Sequence[float], groups: Groups) -> Estimate | None:
+    order, ranked = np.argsort(values), np.sort(values)
+
+    def middle(weights: np.ndarray) -> np.ndarray:
+        past = 2 * weights[:, order].cumsum(axis=1) - weights.sum(axis=1, keepdims=True)
+        return (ranked[(past >= 0).argmax(axis=1), None] + ranked[(past > 0).argmax(axis=1), None]) / 2
+
+    return _resample(middle, groups)[0] if values else None
+
+
+def ratio(parts: ArrayLike, wholes: ArrayLike, groups: Groups) -> Estimate | None:
+    """``sum(parts) / sum(wholes)``, over the values whose whole is not 0."""
+    counted = np.flatnonzero(wholes)
+    if not len(counted):
+        return None
+    above, below = (np.asarray(each, float)[counted, None] for each in (parts, wholes))
+    return _resample(
+        lambda weights: weights @ above / (weights @ below), [groups[index] for index in counted.tolist()]
+    )[0]
+
+
+def poisson_rate(counts: ArrayLike, times: ArrayLike, groups: Groups) -> Estimate | None:
+    """A ``ratio`` whose interval is never narrower than the exact one for independent events, as one group has."""
+    from scipy.special import gammaincinv
+
+    if not (estimate := ratio(counts, times, groups)):
+        return None
+    count, time = np.sum(counts), np.sum(times)
+    ends = [gammaincinv(count, 0.025) / time if count else 0, gammaincinv(count + 1, 0.975) / time]
+    ends += [end for end in estimate[1:] if end is not None]
+    return Estimate(estimate.value, float(min(ends)), float(max(ends)))
+
+
 def rate(parts: ArrayLike, wholes: ArrayLike, groups: Groups) -> Estimate | None:
     """The share ``sum(parts) / sum(wholes)``, with Wilson's interval, which has a width even at 0 of n.
 
@@ -39,7 +72,7 @@ def rate(parts: ArrayLike, wholes: ArrayLike, groups: Groups) -> Estimate | None
     if not np.sum(wholes):
         return None
     parts, wholes = (np.bincount(_numbered(groups), np.asarray(each, float)) for each in (parts, wholes))
-    part, whole, count = parts.sum(), wholes.sum(), np.count_nonzero(wholes)
+    part, whole, count = parts.sum(), wholes.sum(), int(np.count_nonzero(wholes))
     share, rarer = part / whole, min(part, whole - part)
     effect = worst = wholes @ wholes / whole  # if the trials of a group always agree
     if rarer and count > 1:

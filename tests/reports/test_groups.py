@@ -47,5 +47,5 @@ def test_the_videos_of_cvc_colondb_are_found(real_data, tmp_path):
     groups = {int(row["name"]): row["group"] for row in rows("frames")}
     assert 10 <= len(set(groups.values())) <= 15
     assert len({group for name, group in groups.items() if 242 <= name <= 263}) == 1
-    dice = rows("table1")[0]
+    dice = next(row for row in rows("table1") if row["Protocol"] == "fixed")
     assert float(dice["Dice high"]) - float(dice["Dice low"]) > 0.15  # 0.07 frame by frame

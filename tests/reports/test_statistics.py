@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from paan_monai.reports.statistics import Estimate, bootstrap, rate
+from paan_monai.reports.statistics import Estimate, bootstrap, median, poisson_rate, rate
 
 
 def test_the_bootstrap_agrees_with_scipys_and_repeats():
@@ -51,3 +51,18 @@ def test_intervals_hold_the_truth_on_videos_that_differ(share):
             estimates += bootstrap({"mean": cases}, groups).values()
         held.append([low <= share <= high for _, low, high in estimates])
     assert np.mean(held, axis=0).min() >= 0.9
+
+
+@pytest.mark.parametrize("count", [40, 41])
+def test_the_median_agrees_with_scipys(count):
+    values = np.random.default_rng(2).random(count)
+    expected = stats.bootstrap((values,), np.median, method="percentile", random_state=0).confidence_interval
+    estimate = median(values.tolist(), range(count))
+    assert estimate.value == np.median(values) and estimate[1:] == pytest.approx(expected, abs=0.04)
+
+
+def test_events_have_poissons_interval_unless_they_gather_in_some_clips():
+    assert poisson_rate([0], [2.0], "a") == pytest.approx((0, 0, -np.log(0.025) / 2))
+    even, gathered = (poisson_rate(counts, [1.0] * 6, "abcdef") for counts in ([5] * 6, [30, 0, 0, 0, 0, 0]))
+    assert even == pytest.approx((5, *stats.chi2.ppf([0.025, 0.975], [60, 62]) / 12))
+    assert gathered.low == 0 and gathered.high >= 15
