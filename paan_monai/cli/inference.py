@@ -187,7 +187,9 @@ def run_deploy(args: argparse.Namespace) -> int:
 
 def add_label(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--studies", required=True, type=Path, metavar="DIR", help="a folder of frames; labels and weights join them")
+    folder = parser.add_mutually_exclusive_group(required=True).add_argument
+    folder("folder", nargs="?", type=Path, metavar="FOLDER", help="frames and videos; labels and weights join them")
+    folder("--studies", type=Path, metavar="FOLDER", help="the same, as MONAI Label names it")
     text = "the model to start from: accurate, fast or a run folder (default: as last fine-tuned here, or accurate)"
     add("--model", action=Once, help=text)
     add_shared(parser, "min_confidence", "device")
@@ -198,7 +200,8 @@ def run_label(args: argparse.Namespace) -> int:
     from paan_monai.apps.label.server import serve
 
     _require_host("monailabel", "label")
-    serve(args.studies, model=args.model, device=args.device, port=args.port, min_confidence=args.min_confidence)
+    studies = args.folder or args.studies
+    serve(studies, model=args.model, device=args.device, port=args.port, min_confidence=args.min_confidence)
     return 0
 
 

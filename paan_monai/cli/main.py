@@ -21,7 +21,7 @@ COMMANDS = {
     "study": ("training", "run the paper's ablations, baselines and seeds"),
     "complexity": ("training", "count parameters and MACs, and measure latency"),
     "export": ("inference", "write a model as ONNX, TorchScript, OpenVINO or a stand-alone bundle"),
-    "label": ("inference", "start a MONAI Label server"),
+    "label": ("inference", "label frames in a browser, 3D Slicer or CVAT, through MONAI Label"),
     "deploy": ("inference", "run the MONAI Deploy application on a folder of DICOM files"),
 }
 

@@ -50,13 +50,17 @@ def offline(folder):
     assert not attempts.exists(), attempts.read_text()
 
 
-def label_client(url, folder):
-    """MONAI Label's own client, which needs nothing of its environment but the standard library and requests."""
+def from_label(module):
+    """Import a module of Label's environment that needs nothing else of it."""
     sys.path.append(str(next(environment_of("label").glob("lib/python*/site-packages"))))
     try:
-        return importlib.import_module("monailabel.client").MONAILabelClient(url, str(folder), "tester")
+        return importlib.import_module(module)
     finally:
         sys.path.pop()
+
+
+def label_client(url, folder):
+    return from_label("monailabel.client").MONAILabelClient(url, str(folder), "tester")
 
 
 @contextmanager
@@ -79,15 +83,22 @@ def running(command, folder, ready):
 
 
 @contextmanager
-def label_server(studies, folder, *options):
+def label_server(studies, folder, *options, port=0):
     """Yield a client of `paan label`, with the server's ``process`` and ``url``."""
-    command = [environment_of("label") / "bin" / "paan", "label", "--studies", studies, "--port", 0, *options]
+    command = [environment_of("label") / "bin" / "paan", "label", studies, "--port", port, *options]
     with running(command, folder, r"at (http://\S+).*startup complete") as (process, match):
         client = label_client(match[1], folder)
         client.process, client.url = process, match[1]
         yield client
     assert process.returncode == 0
     assert not list((folder / "scratch").glob("paan-label-*")), "uploads were left behind"
+
+
+def refused(call, *arguments, **options):
+    """The message with which the server refuses a client's call."""
+    with pytest.raises(Exception, match="Status: 400") as caught:
+        call(*arguments, **options)
+    return caught.value.msg
 
 
 def run_deploy(folder, *arguments, program=("paan", "deploy")):

@@ -1,5 +1,6 @@
 """The hold-out, the gate and the record of fine-tuning, none of which needs MONAI Label."""
 
+import hashlib
 import json
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from paan_monai.apps.label.fine_tuning import History, Round, ServedModel, divid
 from paan_monai.data.samples import Sample
 from paan_monai.data.synthetic import draw_frame
 from paan_monai.errors import InputError
+from paan_monai.files import write_json
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_mask, write_mask
 from paan_monai.imaging.pictures import write_picture
@@ -42,17 +44,50 @@ def test_an_empty_label_is_a_polyp_free_frame_on_both_sides(samples):
     assert [sum(sample.mask is None for sample in side) for side in (training, hold_out)] == [6, 2]
 
 
-def test_later_labels_leave_the_hold_out_as_it_is_and_its_twins_stay_out_of_training(samples, tmp_path):
-    first = divide(samples, [])[1]
-    twin = Sample(tmp_path / "twin.jpg", tmp_path / "labels" / "twin.png", None, "twin")
-    write_picture(twin.image, read_frame(first[0].image)[:, ::-1].copy())
-    write_mask(twin.mask, read_mask(first[0].mask)[:, ::-1])
-    later = labelled(tmp_path, range(200, 210))
+def hashes(samples):
+    return [hashlib.sha256(sample.image.read_bytes()).hexdigest()[:16] for sample in samples]
 
-    training, hold_out, left_out = divide([*later, twin, *samples], names(first))
 
-    assert (hold_out, left_out) == (first, [twin])
-    assert set(later) <= set(training)
+def copy_of(sample, name, group=None):
+    copy = Sample(sample.image.with_name(f"{name}.jpg"), sample.mask.with_name(f"{name}.png"), group, name)
+    write_picture(copy.image, read_frame(sample.image)[:, ::-1].copy())
+    write_mask(copy.mask, read_mask(sample.mask)[:, ::-1])
+    return copy
+
+
+def test_the_hold_out_grows_to_a_quarter_from_frames_that_were_never_trained_on(samples, tmp_path):
+    trained, first, _ = divide(samples, [])
+    assert divide(samples, names(first), hashes(trained))[1] == first
+    renamed = [replace(sample, name=f"new name {sample.name}") for sample in trained]
+    later = labelled(tmp_path, range(200, 216)) + labelled(tmp_path, range(300, 304), polyp=False)
+
+    training, hold_out, _ = divide([*later, *renamed, *first], names(first), hashes(trained))
+
+    assert set(names(first)) < set(names(hold_out)) < set(names(first + later))
+    assert set(renamed) <= set(training)
+    assert (len(hold_out), sum(sample.mask is None for sample in hold_out)) == (11, 3)
+
+
+def test_a_near_duplicate_of_the_hold_out_joins_it_unless_its_video_was_trained_on(samples):
+    (one, *trained), first, _ = divide(samples, [])
+    one = replace(one, group="video")
+    free, linked = copy_of(first[0], "free"), copy_of(first[1], "linked", "video")
+    _, hold_out, left_out = divide([free, linked, one, *trained, *first], names(first), hashes([one, *trained]))
+    assert (hold_out, left_out) == ([free, *first], [linked, one])
+
+
+def test_a_record_of_format_1_goes_on_and_its_training_frames_are_never_held_out(samples, tmp_path):
+    held = names(samples[:1])
+    scores = {"served": {"dice": 0.5, "false_alarms": 0}, "tuned": {"dice": 0.75, "false_alarms": 0}}
+    earlier = {"base": "fast", "outcome": "accepted", "reason": "The new model is served", "run": "round-001"}
+    earlier |= {"options": {"epochs": 2}, **scores, "trained_on": 23, "left_out": []}
+    write_json(tmp_path / "fine-tuning" / "rounds.json", {"format_version": 1, "hold_out": held, "rounds": [earlier]})
+    assert History.read(tmp_path).dice("fast") == 0.75
+    with pytest.raises(InputError, match="round-001: no such weights"):  # so it has divided the labels
+        fine_tune(tmp_path, samples, "fast", "cpu", {})
+    record = History.read(tmp_path)
+    assert (record.hold_out, record.content()["rounds"][0]) == (held, earlier)
+    assert set(record.trained) == set(hashes(samples[1:]))
 
 
 def test_too_few_labels_or_sequences_are_refused(samples, tmp_path):
@@ -115,7 +150,7 @@ def test_each_starting_model_has_its_own_line_of_rounds(tmp_path):
     assert record.free_run().name == "round-005"
 
 
-@pytest.mark.parametrize("content", ["{", "[]", json.dumps({"format_version": 2, "hold_out": [], "rounds": []})])
+@pytest.mark.parametrize("content", ["{", "[]", json.dumps({"format_version": 3, "hold_out": [], "rounds": []})])
 def test_a_record_that_cannot_be_read_is_named(tmp_path, content):
     (tmp_path / "fine-tuning").mkdir()
     (tmp_path / "fine-tuning" / "rounds.json").write_text(content)

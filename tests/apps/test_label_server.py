@@ -1,15 +1,10 @@
 """The real MONAI Label server on loopback, through its own client."""
 
-import base64
-import importlib.util
-import json
-import logging
 import os
 import shutil
 import socket
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import cv2
 import nibabel
@@ -26,7 +21,7 @@ from paan_monai.errors import InputError
 from paan_monai.imaging.masks import read_mask, write_mask
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.segmentation.settings import find_model
-from tests.apps.hosts import dice, environment_of, label_server, until
+from tests.apps.hosts import dice, label_server, refused, until
 from tests.imaging.makers import make_dicom
 
 FRAME, TRUTH = draw_frame(801)
@@ -63,22 +58,10 @@ def studies(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def client(studies, tiny_model, tmp_path_factory):
-    with label_server(studies, tmp_path_factory.mktemp("server"), "--model", tiny_model) as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
 def expected(tiny_model):
     mask = Segmenter(tiny_model)(FRAME).mask
     assert dice(mask, TRUTH) > 0.7
     return mask
-
-
-def refused(call, *arguments, **options):
-    with pytest.raises(Exception, match="Status: 400") as caught:
-        call(*arguments, **options)
-    return caught.value.msg
 
 
 @pytest.mark.parametrize("extension", [".png", ".nii", ".nii.gz", ".nrrd"])
@@ -121,28 +104,6 @@ def test_a_frame_without_a_polyp_gives_an_empty_result(client):
     assert load(path).shape == CLEAN.shape[:2]
     assert not load(path).any()
     assert findings["annotations"][0]["annotation"]["elements"] == []
-
-
-def test_labels_own_cvat_function_gets_polygons(client, studies, expected, monkeypatch):
-    plugin = environment_of("label") / "monailabel" / "plugins" / "cvat" / "detector.py"
-    specification = importlib.util.spec_from_file_location("detector", plugin)
-    detector = importlib.util.module_from_spec(specification)
-    monkeypatch.setattr(logging.root, "handlers", [logging.NullHandler()])  # it would configure logging
-    specification.loader.exec_module(detector)
-    monkeypatch.setenv("MONAI_LABEL_SERVER", client.url)
-    monkeypatch.setenv("MONAI_LABEL_MODEL", "paan")
-    context = SimpleNamespace(logger=logging.getLogger(__name__), user_data=SimpleNamespace(), Response=dict)
-    detector.init_context(context)
-
-    def shapes(name):
-        event = SimpleNamespace(body={"image": base64.b64encode((studies / name).read_bytes())})
-        return json.loads(detector.handler(context, event)["body"])
-
-    (shape,) = shapes("polyp.png")
-    assert (shape["type"], shape["label"]) == ("polygon", "polyp")
-    filled = cv2.fillPoly(np.zeros(expected.shape, np.uint8), [np.array(shape["points"], np.int32).reshape(-1, 2)], [1])
-    assert dice(filled, expected) > 0.97  # the function sends a JPEG
-    assert shapes("clean.png") == []
 
 
 def test_bad_requests_are_told_their_cause(client, studies):
@@ -223,7 +184,8 @@ def test_web_pages_are_not_answered(client, headers):
 
 
 def test_its_own_pages_load_nothing_from_elsewhere(client):
-    assert requests.get(client.url).json()["name"] == "PAAN"
+    for path in ("/", "/docs"):
+        assert "<title>PAAN labelling" in requests.get(client.url + path).text
     assert requests.get(f"{client.url}/logs/").headers["content-security-policy"].startswith("default-src 'self'")
 
 
@@ -246,6 +208,8 @@ def train(client, **options):
     until(lambda: client.train_status()["status"] != "SUBMITTED")
     assert client.infer("paan", "unseen", {})[0]
     assert client.train_status()["status"] == "RUNNING"
+    bars = until(lambda: (stats := client.info()["train_stats"]["paan"])["epoch"] and stats)
+    assert (bars["status"], bars["total_epochs"]) == ("RUNNING", options["max_epochs"])
     until(lambda: client.train_status()["status"] != "RUNNING")
     assert client.train_status()["status"] == "DONE"
     return client.info()["train_stats"]["paan"]
@@ -267,13 +231,13 @@ def test_the_whole_loop_survives_a_restart(tiny_model, tmp_path):
         return load(path), findings["weights_sha256"]
 
     with label_server(studies, tmp_path, "--model", tiny_model) as client:
-        areas = []
+        doubts = []
         while sample := client.next_sample("uncertainty", {}):
             assert load(client.infer("paan", sample["id"], {})[0]).shape == truth.shape
             submit(sample["id"], frames[sample["id"]][1])
-            areas += [] if sample["near_duplicate"] else [sample["uncertain_area"]]
-        assert len(areas) > 12
-        assert areas == sorted(areas, reverse=True)
+            doubts += [] if sample["near_duplicate"] else [sample["uncertainty"]]
+        assert len(doubts) > 12
+        assert doubts == sorted(doubts, reverse=True)
         client.upload_image(save(tmp_path / "unseen.png", unseen), "unseen")
         before, weights = predict()
         assert weights == start.settings.weights_sha256
@@ -282,6 +246,7 @@ def test_the_whole_loop_survives_a_restart(tiny_model, tmp_path):
         (accepted,) = first["rounds"]
         assert accepted["outcome"] == "accepted", accepted
         assert accepted["tuned"]["dice"] > accepted["served"]["dice"]
+        assert first["best_metric"] == accepted["tuned"]["dice"]
         assert accepted["trained_on"] + len(accepted["left_out"]) + len(first["hold_out"]) == len(frames)
         after, weights = predict()
         assert weights == find_model(studies / "fine-tuning" / accepted["run"]).settings.weights_sha256

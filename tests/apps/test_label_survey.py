@@ -1,7 +1,7 @@
 import os
 from contextlib import closing
+from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from paan_monai.apps.label import survey as module
@@ -10,26 +10,32 @@ from paan_monai.data.synthetic import draw_frame
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.pictures import write_picture
 from paan_monai.runtime.segmenter import Segmenter
+from paan_monai.segmentation.settings import find_model
 
 
 @pytest.fixture(scope="module")
 def segmenter(tiny_model):
-    return Segmenter(tiny_model)
+    """With a calibration that puts the frames' confidences on both sides of a half."""
+    model = find_model(tiny_model)
+    logits = [Segmenter(model)(draw_frame(seed)[0]).region_logits.max() for seed in range(1, 6)]
+    calibration = [0.5, 0.01 - 0.5 * float(sorted(logits)[2])]
+    return Segmenter(replace(model, settings=replace(model.settings, calibration=calibration, confidence_floor=0.5)))
 
 
 @pytest.fixture
 def frames(tmp_path, segmenter):
     """Frames by id, from the least certain to the most."""
 
-    def area(path):
-        result = segmenter(path)
-        probabilities = result.field_of_view.crop(result.probabilities)
-        return np.minimum(probabilities, 1 - probabilities).mean()
+    def distance_from_a_half(path):
+        polyps = unfloored(path).polyps
+        return abs(polyps[0].confidence - 0.5) if polyps else 0.5
+
+    unfloored = Segmenter(segmenter.model, min_confidence=0)
 
     paths = [tmp_path / f"{seed}.png" for seed in range(6)]
     for seed, path in enumerate(paths):
         write_picture(path, draw_frame(seed, polyp=seed > 0)[0])
-    return {path.stem: path for path in sorted(paths, key=area, reverse=True)}
+    return {path.stem: path for path in sorted(paths, key=distance_from_a_half)}
 
 
 def choose(folder, frames, segmenter, labelled=(), offered=None):
@@ -81,4 +87,13 @@ def test_a_long_survey_does_not_hold_up_the_answer(frames, segmenter, tmp_path, 
         survey.start(frames, (), segmenter)
         choice = survey.choose(dict.fromkeys(frames, 0), ())
     assert choice["id"] in frames
-    assert (choice["scored"], choice["unlabelled"], choice["uncertain_area"]) == (0, 6, None)
+    assert (choice["scored"], choice["unlabelled"], choice["uncertainty"]) == (0, 6, None)
+
+
+def test_a_frame_not_yet_scored_comes_before_one_that_was_skipped(frames, segmenter, tmp_path):
+    skipped, *others = frames
+    choose(tmp_path, {skipped: frames[skipped]}, segmenter)
+    with closing(Survey(tmp_path)) as survey:
+        survey.give_way()
+        survey.start(frames, (), segmenter)
+        assert survey.choose(dict.fromkeys(others, 0) | {skipped: 5}, (), patience=0)["id"] in others

@@ -74,7 +74,7 @@ def test_a_real_frame_has_one_mask_through_label_deploy_the_bundle_and_the_comma
     assert done.returncode == 0, done.stderr
     (masks["deploy"],) = read_seg(tmp_path / "deploy" / "seg" / "frame.dcm", dicom / "frame.dcm")
 
-    with label_server(frames, tmp_path) as client:
+    with label_server(f"--studies={frames}", tmp_path) as client:
         masks["label"] = Image.open(client.infer("paan", "frame", {})[0])
 
     scores = {name: dice(mask, expected) for name, mask in masks.items()}

@@ -2,78 +2,38 @@
 
 import json
 import logging
-import tempfile
+import os
 import time
-import uuid
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import monailabel.interfaces.app
-import numpy as np
-import SimpleITK
+from ignite.engine import Engine, Events
 from monailabel.interfaces.tasks.batch_infer import BatchInferTask
-from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
+from monailabel.interfaces.tasks.infer_v2 import InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 from monailabel.tasks.activelearning.first import First
 from monailabel.tasks.activelearning.random import Random
+from monailabel.utils.async_tasks.utils import processes, tasks
 
 from paan_monai import __version__
 from paan_monai.apps.label.fine_tuning import FOLDER, MIN_LABELS, History, ServedModel, fine_tune
+from paan_monai.apps.label.inference import LABEL_NAMES, PolypInference
 from paan_monai.apps.label.studies import Studies, named
-from paan_monai.apps.label.survey import Survey
+from paan_monai.apps.label.survey import PATIENCE, Survey
+from paan_monai.apps.label.videos import Videos, group_of
 from paan_monai.data.samples import Sample
-from paan_monai.errors import InputError, PaanError
-from paan_monai.imaging.discovery import suffix
-from paan_monai.imaging.formats import VOLUME_SUFFIXES
-from paan_monai.imaging.masks import write_mask
-from paan_monai.imaging.volumes import mask_suffix, write_mask_like
-from paan_monai.segmentation.polyps import Polyp
+from paan_monai.errors import InputError, PaanError, at_least
+from paan_monai.files import write_json
 from paan_monai.workflow.configs import read_configs
 
-MODEL = "paan"
+MODEL, CLICK_MODEL = "paan", "paan_clicks"
 STRATEGY = "uncertainty"
 OFFER_SECONDS = 600  # for which a frame that was handed out yields to the others
 TRAINING_OPTIONS = {"max_epochs": "epochs", "batch_size": "batch_size", "learning_rate": "learning_rate"}
 logger = logging.getLogger(__name__)
-LABEL_NAMES = {"polyp": 1}
-MASK_SUFFIXES = (".png", *VOLUME_SUFFIXES, ".seg.nrrd")
-
-
-class PolypInference(InferTask):
-    """A frame's mask as a file, and its polyps as CVAT's polygons.
-
-    It names no weights file, so Label's routes that overwrite or delete a model have nothing to reach.
-    """
-
-    def __init__(self, served: ServedModel) -> None:
-        super().__init__(InferType.SEGMENTATION, LABEL_NAMES, 2, "Polyps in a colonoscopy frame. For research only.")
-        self._served = served
-
-    def is_valid(self) -> bool:
-        return True
-
-    def __call__(self, request: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
-        source = Path(request["image"])
-        extension = request.get("result_extension") or (suffix(source) if suffix(source) in VOLUME_SUFFIXES else ".png")
-        if extension not in MASK_SUFFIXES:
-            raise InputError(f"result_extension must be one of {' '.join(MASK_SUFFIXES)}, got {extension!r}.")
-        segmenter = self._served.segmenter()
-        result = segmenter(source)
-        contours = [_polygon(polyp) for polyp in result.polyps]
-        elements = [{"label": "polyp", "contours": contours}] if contours else []
-        findings = {
-            "label_names": LABEL_NAMES,
-            "weights_sha256": segmenter.settings.weights_sha256,
-            "confidences": [polyp.confidence for polyp in result.polyps],
-            "annotations": [{"annotation": {"location": [0, 0], "size": result.shape[::-1], "elements": elements}}],
-        }
-        if request.get("output") == "json":
-            return None, findings
-        path = Path(tempfile.gettempdir(), uuid.uuid4().hex + extension)  # Label deletes it once it is sent
-        _write_result(result.mask, source, path)
-        return str(path), findings
 
 
 class PolypApp(monailabel.interfaces.app.MONAILabelApp):
@@ -82,6 +42,7 @@ class PolypApp(monailabel.interfaces.app.MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
         self.frames = Studies(Path(studies))
         self.served = ServedModel(Path(studies), conf["model"], conf["device"], json.loads(conf["min_confidence"]))
+        self.videos = Videos(Path(studies))
         self.uncertainty = LeastCertain(self.served)
         description = "Polyp segmentation for colonoscopy. For research, not for clinical use."
         super().__init__(app_dir, studies, conf, "PAAN", description, __version__, LABEL_NAMES)
@@ -90,17 +51,35 @@ class PolypApp(monailabel.interfaces.app.MONAILabelApp):
         return self.frames
 
     def init_infers(self) -> dict[str, PolypInference]:
-        return {MODEL: PolypInference(self.served)}
+        return {
+            MODEL: PolypInference(self.served, InferType.SEGMENTATION, "Polyps in a colonoscopy frame."),
+            CLICK_MODEL: PolypInference(self.served, InferType.DEEPGROW, "Corrects the polyps by clicks and a box."),
+        }
 
     def init_trainers(self) -> dict[str, TrainTask]:
-        return {MODEL: FineTuning(self.served)}
+        return {MODEL: FineTuning(self.served, Path(self.app_dir))}
 
     def init_strategies(self) -> dict[str, Strategy]:
         return {STRATEGY: self.uncertainty, "random": Random(), "first": First()}
 
     def on_init_complete(self) -> None:
         super().on_init_complete()
+        self.videos.start(self.frames.files)
         self.uncertainty.start(self.frames)
+
+    def info(self) -> dict[str, Any]:
+        videos = {"busy": self.videos.busy, "notes": self.videos.notes.copy()}
+        return {**super().info(), "folder": str(self.frames.folder), "videos": videos}
+
+    def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
+        """``patience`` is the most seconds to wait for the ranking, or for a video's frames if no others are left."""
+        at_least(0, patience=request.setdefault("patience", PATIENCE))
+        self.frames.refresh()
+        self.videos.start(self.frames.files)
+        if not self.frames.get_unlabeled_images():
+            self.videos.wait(request["patience"])
+            self.frames.refresh()
+        return super().next_sample(request)
 
     def infer(self, request: dict[str, Any], datastore: Studies | None = None) -> dict[str, Any]:
         self.uncertainty.survey.give_way()
@@ -138,7 +117,7 @@ class PolypApp(monailabel.interfaces.app.MONAILabelApp):
 
 class LeastCertain(Strategy):
     def __init__(self, served: ServedModel) -> None:
-        super().__init__("The frame with the largest uncertain area; near-duplicates of labelled frames come last")
+        super().__init__("The frame whose polyp is most in doubt; near-duplicates of labelled frames come last")
         self._served = served
         self._offered: dict[str, float] = {}
         self.survey = Survey(served.studies / FOLDER)
@@ -148,20 +127,19 @@ class LeastCertain(Strategy):
         self.survey.start(paths, set(frames.get_labeled_images()), self._served.segmenter())
 
     def __call__(self, request: dict[str, Any], datastore: Studies) -> dict[str, Any]:
-        datastore.refresh()
         self.start(datastore)
         self._offered = {key: when for key, when in self._offered.items() if when > time.time() - OFFER_SECONDS}
         offered = {key: self._offered.get(key, 0) for key in datastore.get_unlabeled_images()}
-        choice = self.survey.choose(offered, datastore.get_labeled_images())
+        choice = self.survey.choose(offered, datastore.get_labeled_images(), request["patience"])
         if choice:
             self._offered[choice["id"]] = time.time()
         return choice
 
 
 class FineTuning(TrainTask):
-    def __init__(self, served: ServedModel) -> None:
+    def __init__(self, served: ServedModel, scratch: Path) -> None:
         super().__init__(f"Fine-tune on {MIN_LABELS} or more labels; the result is served unless worse on the hold-out")
-        self._served = served
+        self._served, self._scratch = served, scratch
         recipe = read_configs("finetune")
         self._defaults = {theirs: recipe[ours] for theirs, ours in TRAINING_OPTIONS.items() if ours in recipe}
 
@@ -169,35 +147,42 @@ class FineTuning(TrainTask):
         return self._defaults
 
     def stats(self) -> dict[str, Any]:
-        record = History.read(self._served.studies)
-        return {"serving": record.served(self._served.base), **record.content()}
+        """The record, and what Slicer's bars read: the running round's progress, or else the served model's Dice."""
+        record, base = History.read(self._served.studies), self._served.base
+        bars = {"epoch": 0, "total_epochs": self._defaults["max_epochs"], "best_metric": record.dice(base)}
+        for process in list(processes("train").values()):
+            if (progress := self._progress(process.pid)).exists():
+                bars |= json.loads(progress.read_bytes())
+        state = {"status": tasks("train")[-1]["status"] if tasks("train") else None, "labels_needed": MIN_LABELS}
+        return {"serving": record.served(base), **record.content(), **state, **bars}
 
     def __call__(self, request: dict[str, Any], datastore: Studies) -> dict[str, Any]:
         request = self.config() | request
         options = {ours: request[theirs] for theirs, ours in TRAINING_OPTIONS.items() if theirs in request}
         datastore.refresh()
         samples = [
-            Sample(datastore.frame(key), datastore.label(key, "final"), key.rpartition("/")[0] or None, key)
+            Sample(datastore.frame(key), datastore.label(key, "final"), group_of(key), key)
             for key in datastore.get_labeled_images()
         ]
-        return asdict(fine_tune(datastore.folder, samples, self._served.base, self._served.device, options))
+        counter = {"_target_": f"{__name__}.EpochCounter", "evaluator": "@validate#evaluator"}
+        counter["path"] = str(self._progress(os.getpid()))
+        parts = {"train#handlers": [*read_configs("train")["train"]["handlers"], counter]}
+        return asdict(fine_tune(datastore.folder, samples, self._served.base, self._served.device, options, **parts))
+
+    def _progress(self, process: int) -> Path:
+        return self._scratch / f"progress-{process}.json"
 
 
-def _polygon(polyp: Polyp) -> list[list[int]]:
-    """CVAT refuses fewer than three corners, which is what a region one pixel wide has."""
-    return polyp.outline.tolist() if len(polyp.outline) >= 3 else polyp.box.corners
+class EpochCounter:
+    """A trainer's handler that tells the server, through a file, how far the run is and its best Dice so far."""
 
+    def __init__(self, path: str, evaluator: Engine) -> None:
+        self._path, self._evaluator, self._best = Path(path), evaluator, 0.0
 
-def _write_result(mask: np.ndarray, source: Path, path: Path) -> None:
-    """PNG is 0/255. The others hold the label 1, with the source's geometry if it has one."""
-    if suffix(path) == ".png":
-        write_mask(path, mask)
-    elif suffix(source) not in VOLUME_SUFFIXES:
-        SimpleITK.WriteImage(SimpleITK.GetImageFromArray(mask.view(np.uint8)), str(path), useCompression=True)
-    elif (mask_suffix(source) == ".nrrd") == (suffix(path) == ".nrrd"):
-        write_mask_like(source, [mask], path)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            native = Path(folder, f"mask{mask_suffix(source)}")
-            write_mask_like(source, [mask], native)
-            SimpleITK.WriteImage(SimpleITK.ReadImage(str(native)), str(path), useCompression=True)
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED | Events.EPOCH_COMPLETED, self)
+
+    def __call__(self, engine: Engine) -> None:
+        self._best = max(self._best, self._evaluator.state.metrics.get("val_dice", 0.0))
+        state = engine.state
+        write_json(self._path, {"epoch": state.epoch, "total_epochs": state.max_epochs, "best_metric": self._best})

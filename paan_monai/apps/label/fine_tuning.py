@@ -5,7 +5,7 @@ The record in the user's folder holds the hold-out and each round's outcome, and
 
 import logging
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import count
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from paan_monai.data.datalist import write_datalist
-from paan_monai.data.inspection import inspect
+from paan_monai.data.inspection import file_hash, inspect
 from paan_monai.data.samples import Sample
 from paan_monai.data.splits import find_groups, split
 from paan_monai.errors import InputError, at_least, refuse
@@ -23,7 +23,7 @@ from paan_monai.runtime.scoring import score_samples
 from paan_monai.runtime.segmenter import Segmenter
 
 FOLDER = "fine-tuning"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MIN_LABELS = 20
 MIN_POLYP_LABELS = 10
 HOLD_OUT_FRACTION = 0.25
@@ -54,11 +54,15 @@ class Round:
 
 @dataclass
 class History:
-    """The content of ``STUDIES/fine-tuning/rounds.json``. Writing it is what puts a new model in service."""
+    """The content of ``STUDIES/fine-tuning/rounds.json``. Writing it is what puts a new model in service.
+
+    ``trained`` holds the hashes of the frames that accepted rounds learned from. Format 1 did not, which gives None.
+    """
 
     path: Path
     hold_out: list[str] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+    trained: list[str] | None = field(default_factory=list)
 
     @classmethod
     def read(cls, studies: Path) -> Self:
@@ -67,13 +71,22 @@ class History:
             return cls(path)
         advice = f"Restore it, or move {path.parent} away to start again; the labels are not in it."
         with versioned_json(path, FORMAT_VERSION, "the record of fine-tuning", advice) as content:
-            return cls(path, content["hold_out"], [Round(**entry) for entry in content["rounds"]])
+            return cls(
+                path, content["hold_out"], [Round(**entry) for entry in content["rounds"]], content.get("trained")
+            )
 
     def content(self) -> dict[str, Any]:
         return {"hold_out": self.hold_out, "rounds": [asdict(entry) for entry in self.rounds]}
 
     def write(self) -> None:
-        write_json(self.path, {"format_version": FORMAT_VERSION, **self.content()}, durable=True)
+        content = {"format_version": FORMAT_VERSION, **self.content(), "trained": self.trained}
+        write_json(self.path, content, durable=True)
+
+    def dice(self, base: str) -> float:
+        """The served model's on the hold-out, when a round last measured it, or 0."""
+        judged = [entry for entry in self.rounds if entry.base == base and entry.served]
+        scores = judged and (judged[-1].tuned if judged[-1].outcome == "accepted" else judged[-1].served)
+        return scores["dice"] if scores else 0.0
 
     def served(self, base: str) -> str:
         """The last accepted run that descends from ``base``, or ``base`` itself."""
@@ -102,14 +115,19 @@ def check_label_count(count: int) -> None:
         raise InputError(f"Training needs {MIN_LABELS} labelled frames, and there are {count}. Submit more labels.")
 
 
-def fine_tune(studies: Path, samples: Sequence[Sample], base: str, device: str, options: Mapping[str, Any]) -> Round:
-    """Fine-tune the served model on the labelled frames, and add the outcome to the record, a failure included."""
+def fine_tune(
+    studies: Path, samples: Sequence[Sample], base: str, device: str, options: Mapping[str, Any], **parts: Any
+) -> Round:
+    """Fine-tune the served model on the labelled frames, and add the outcome to the record, a failure included.
+
+    ``options`` are numbers among the config's settings, and are recorded. ``parts`` are further overrides.
+    """
     at_least(0, **options)  # the record holds them, and JSON has no NaN
     with claim(studies / FOLDER / ".lock", f"{studies} is being trained on by another process. Wait for it to end."):
         record = History.read(studies)
         entry = Round(base=base, outcome="failed", reason="", options=dict(options))
         try:
-            entry = _train_and_judge(record, entry, samples, device)
+            entry = _train_and_judge(record, entry, samples, device, parts)
         except Exception as error:
             entry = replace(entry, reason=str(error))
             raise
@@ -123,10 +141,13 @@ def fine_tune(studies: Path, samples: Sequence[Sample], base: str, device: str, 
     return entry
 
 
-def divide(samples: Sequence[Sample], hold_out: Sequence[str]) -> tuple[list[Sample], list[Sample], list[Sample]]:
+def divide(
+    samples: Sequence[Sample], hold_out: Sequence[str], trained: Collection[str] = ()
+) -> tuple[list[Sample], list[Sample], list[Sample]]:
     """Give (training, hold-out, left out). With no hold-out yet, one is chosen. An empty label becomes no mask.
 
-    Frames that share a sequence or a picture with the hold-out are left out: trained on, they would flatter the result.
+    The hold-out gains groups that have no frame among the ``trained`` hashes: its own, and others until it is a quarter
+    of the labels again. What a later frame has linked both to it and to a trained frame is left out.
     """
     check_label_count(len(samples))
     frames, problems = inspect(samples)
@@ -136,7 +157,10 @@ def divide(samples: Sequence[Sample], hold_out: Sequence[str]) -> tuple[list[Sam
         raise InputError(f"Training needs {MIN_POLYP_LABELS} labels with a polyp, and there are {polyps}. Submit more.")
     names = set(hold_out or (sample.name for sample in split(samples, HOLD_OUT_FRACTION)[1]))
     held = {index for index, sample in enumerate(samples) if sample.name in names}
-    related = {index for group in find_groups(frames) if not held.isdisjoint(group) for index in group}
+    groups = find_groups(frames)
+    if hold_out and held:
+        held = _grown(held, samples, groups, set(trained))
+    related = {index for group in groups if not held.isdisjoint(group) for index in group}
     training, validation, left_out = (
         [samples[index] for index in sorted(indices)]
         for indices in (set(range(len(samples))) - related, held, related - held)
@@ -149,6 +173,25 @@ def divide(samples: Sequence[Sample], hold_out: Sequence[str]) -> tuple[list[Sam
             "on the others. Label polyps of another sequence; each subfolder is one."
         )
     return training, validation, left_out
+
+
+def _grown(held: set[int], samples: Sequence[Sample], groups: list[list[int]], trained: set[str]) -> set[int]:
+    """Frames with and without a polyp each give their share, in an order that their content decides."""
+    hashes = _hashes(samples)
+    untrained = [group for group in groups if trained.isdisjoint(hashes[index] for index in group)]
+    held = held.union(*(group for group in untrained if not held.isdisjoint(group)))
+    polyps = {index for index, sample in enumerate(samples) if sample.mask}
+    free = set(range(len(samples))) - polyps
+    for group in sorted(untrained, key=lambda group: min(hashes[index] for index in group)):
+        alike = free if polyps.isdisjoint(group) else polyps
+        if len(alike.intersection(group)) < 2 * (HOLD_OUT_FRACTION * len(alike) - len(alike & held)):
+            held.update(group)
+    return held
+
+
+def _hashes(samples: Iterable[Sample]) -> list[str]:
+    """Of the files' content, so that a frame is known again under another name."""
+    return [file_hash(sample.image).hex()[:16] for sample in samples]
 
 
 def judge(served: Summary, tuned: Summary) -> tuple[bool, str]:
@@ -165,19 +208,23 @@ def judge(served: Summary, tuned: Summary) -> tuple[bool, str]:
     return not faults, f"{verdict}: Dice went from {before:.4f} to {after:.4f} on {served.count} frames; {alarms}."
 
 
-def _train_and_judge(record: History, entry: Round, samples: Sequence[Sample], device: str) -> Round:
+def _train_and_judge(record: History, entry: Round, samples: Sequence[Sample], device: str, parts: Any) -> Round:
     from paan_monai.workflow.launch import train
 
-    training, hold_out, left_out = divide(samples, record.hold_out)
-    if not record.hold_out:
-        record.hold_out = [sample.name for sample in hold_out]
-        record.write()
+    if record.trained is None:  # any label outside the hold-out may have been learned from
+        learned = any(earlier.outcome == "accepted" for earlier in record.rounds)
+        record.trained = _hashes([sample for sample in samples if learned and sample.name not in record.hold_out])
+    training, hold_out, left_out = divide(samples, record.hold_out, record.trained)
+    record.hold_out = list(dict.fromkeys([*record.hold_out, *(sample.name for sample in hold_out)]))
+    record.write()
     run, served = record.free_run(), record.served(entry.base)
     datalist = run.with_suffix(".json")
     write_datalist(datalist, training=training, validation=hold_out)
-    train(datalist, run, finetune=served, device=device, **entry.options)
+    train(datalist, run, finetune=served, device=device, **entry.options, **parts)
     before, after = (summarise(score_samples(Segmenter(model, device=device), hold_out)) for model in (served, run))
     accepted, reason = judge(before, after)
+    if accepted:
+        record.trained = sorted({*record.trained, *_hashes(training)})
     return replace(
         entry,
         outcome="accepted" if accepted else "rejected",

@@ -20,7 +20,7 @@ async def guard(request: Request, route: Callable[[Request], Awaitable[Response]
     if not is_local(request.headers):
         return JSONResponse({"detail": REFUSAL}, 403)
     if request.url.path in PAGES_THAT_FETCH:
-        return RedirectResponse("/info/")
+        return RedirectResponse("/page/")
     try:
         if request.method == "POST" and request.url.path.startswith("/train"):
             frames = app_instance().datastore()

@@ -65,15 +65,21 @@ def _run(listener: socket.socket, scratch: str) -> None:
     from monailabel.utils.others.generic import init_log_config
 
     from paan_monai.apps.label.guard import guard
+    from paan_monai.apps.label.routes import router
 
     server.middleware("http")(guard)
-    config = uvicorn.Config(server, log_config=init_log_config(None, scratch, "app.log"), access_log=False)
+    server.router.routes[:0] = router.routes  # before Label's, two of which they replace
+    logs = json.loads(Path(init_log_config(None, scratch, "app.log")).read_bytes())
+    logs["handlers"]["warnings"] = logs["handlers"]["console"] | {"level": "WARNING"}
+    logs["root"]["handlers"] = ["warnings", "file_handler"]  # Label's lines for each request would bury the address
+    config = uvicorn.Config(server, log_config=logs, access_log=False)
     app = app_instance()
     try:
         weights = app.served.segmenter().model.weights
-        print(f"Serving {weights} at {address}", flush=True)
+        print(f"Serving {weights} at {address}\nOpen that address in a browser to label. Ctrl-C stops.", flush=True)
         uvicorn.Server(config).run([listener])
     finally:
         for task in ("train", "batch_infer"):
             AsyncTask.stop(task)
+        app.videos.close()
         app.uncertainty.survey.close()

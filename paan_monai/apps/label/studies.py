@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ from typing import Any
 from monailabel.datastore.local import DataModel, ImageLabelModel, LocalDatastore
 
 from paan_monai.apps.label.fine_tuning import FOLDER
+from paan_monai.apps.label.videos import FRAMES
 from paan_monai.errors import InputError
 from paan_monai.files import atomic_write
 from paan_monai.imaging.discovery import find_files, is_junk, stem, suffix
-from paan_monai.imaging.formats import IMAGE_SUFFIXES
+from paan_monai.imaging.formats import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from paan_monai.imaging.frames import read_frame, read_shape
 from paan_monai.imaging.masks import check_same_size, read_mask
 
@@ -30,10 +31,14 @@ class Studies(LocalDatastore):
 
     A frame's id is its path in the folder without the extension; its labels are ``labels/<tag>/<id>.<extension>``.
     The files are the truth: the index only adds what clients note about them.
+
+    Attributes:
+        files: every image and video outside the labels and the rounds, any of which may be a clip.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.files: list[Path] = []
         self._in_bulk = False
         try:
             super().__init__(str(folder))
@@ -118,7 +123,11 @@ class Studies(LocalDatastore):
         self._init_from_datastore_file()
         earlier = self._datastore.objects
         known = {image_id + entry.image.ext: image_id for image_id, entry in earlier.items()}
-        names = [name for name in _names(self.folder, self.folder / LABELS) if not name.startswith(f"{FOLDER}/")]
+        names = _names(self.folder, IMAGE_SUFFIXES + VIDEO_SUFFIXES, self.folder / LABELS)
+        names = [name for name in names if not name.startswith(f"{FOLDER}/")]
+        self.files = [self.folder / name for name in names]
+        folders = {name.rpartition("/")[0] for name in names}
+        names = [name for name in names if suffix(name) not in VIDEO_SUFFIXES and name + FRAMES not in folders]
         uses = Counter(_without_extension(name).casefold() for name in names)
         found = {}
         for name in names:
@@ -126,7 +135,7 @@ class Studies(LocalDatastore):
             image_id = known.get(name) or (short if uses[short.casefold()] == 1 else name)
             image = earlier[image_id].image if name in known else _entry(image_id, name)
             found[image_id] = ImageLabelModel(image=image)
-        for name in _names(self.folder / LABELS):
+        for name in _names(self.folder / LABELS, IMAGE_SUFFIXES):
             tag, _, file = name.partition("/")
             image_id = _without_extension(file)
             if image_id not in found:
@@ -158,10 +167,10 @@ def named(upload: Path, name: str) -> Iterator[None]:
         raise InputError(str(error).replace(str(upload), name)) from None
 
 
-def _names(folder: Path, exclude: Path | None = None) -> list[str]:
+def _names(folder: Path, suffixes: Collection[str], exclude: Path | None = None) -> list[str]:
     start = len(folder.as_posix().rstrip("/")) + 1
     names = []
-    for path in find_files(folder, exclude=exclude):
+    for path in find_files(folder, suffixes, exclude):
         name = path.as_posix()[start:]
         if re.search("[\ud800-\udfff]", name):
             logger.warning("%a is not used: MONAI Label needs a name in UTF-8. Rename it.", str(path))

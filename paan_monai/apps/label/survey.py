@@ -19,7 +19,7 @@ from paan_monai.imaging.frames import read_frame
 from paan_monai.runtime.segmenter import Segmenter
 from paan_monai.segmentation.result import Result
 
-CACHE_NAME = "survey-1.npz"  # the number is the format's version
+CACHE_NAME = "survey-2.npz"  # the number is the format's version
 PATIENCE = 20  # seconds from the start of a survey for which a request waits; later ones choose from what is done
 GIVE_WAY = 1  # seconds for which the survey rests after an inference request
 _AT_ONCE = 128
@@ -27,17 +27,18 @@ logger = logging.getLogger(__name__)
 
 
 class Seen(NamedTuple):
-    """A file's size and time, its appearance, and its uncertain area under the model of that hash, if any."""
+    """A file's size and time, its appearance, and its uncertainty under the model of that hash, if any."""
 
     stamp: str
     patterns: np.ndarray
     model: str
-    area: float
+    uncertainty: float
 
 
-def uncertain_area(result: Result) -> float:
-    """The network's own uncertain area, 0.5 - |p - 0.5|, as a share of the most that the field of view can hold."""
-    return 1 - 2 * float(np.abs(result.field_of_view.crop(result.probabilities) - np.float32(0.5)).mean())
+def uncertainty(result: Result) -> float:
+    """1 where the most confident region, kept or not, is as likely a polyp as not, and 0 where that is certain."""
+    confidence = float(result.settings.confidence(result.region_logits).max(initial=0))
+    return 2 * min(confidence, 1 - confidence)
 
 
 class Survey:
@@ -70,28 +71,33 @@ class Survey:
         self._model, self._to_do = model, to_do
         self._pass = self._pool.submit(self._work, to_do, segmenter)
 
-    def choose(self, offered: Mapping[str, float], labelled: Collection[str]) -> dict[str, Any]:
+    def choose(
+        self, offered: Mapping[str, float], labelled: Collection[str], patience: float = PATIENCE
+    ) -> dict[str, Any]:
         """The least certain of the unlabelled frames, given with when each was last handed out, or 0.
 
         Near-duplicates of labelled frames come last. Before them come frames already handed out, oldest first.
         """
-        if wait([self._pass], max(0, self._deadline - time.monotonic())).done:
+        if wait([self._pass], min(patience, max(0, self._deadline - time.monotonic()))).done:
             self._pass.result()
         seen = dict(self._seen)
         waiting = [image_id for image_id in offered if image_id not in self._unreadable]
         if not waiting:
             return {}
-        areas = {key: seen[key].area for key in waiting if key in seen and seen[key].model == self._model}
-        ranked = sorted(areas, key=lambda image_id: (offered[image_id], -areas[image_id]))
+        scores = {key: seen[key].uncertainty for key in waiting if key in seen and seen[key].model == self._model}
+        ranked = sorted(scores, key=lambda image_id: (offered[image_id], -scores[image_id]))
         known = _patterns(seen, [image_id for image_id in labelled if image_id in seen])
-        chosen, duplicate = (ranked or waiting)[0], bool(ranked)
+        unscored = sorted((image_id for image_id in waiting if image_id not in scores), key=offered.__getitem__)
+        if unscored:  # sooner one of these than the same frame again
+            ranked = [image_id for image_id in ranked if offered[image_id] <= offered[unscored[0]]]
+        chosen, duplicate = (ranked or unscored)[0], bool(ranked)
         for start in range(0, len(ranked), _AT_ONCE):
             repeats = has_near_duplicate(_patterns(seen, ranked[start : start + _AT_ONCE]), known)
             if not repeats.all():
                 chosen, duplicate = ranked[start + int(repeats.argmin())], False
                 break
-        progress = {"scored": len(areas), "unlabelled": len(waiting), "unreadable": sorted(self._unreadable)}
-        return {"id": chosen, "uncertain_area": areas.get(chosen), "near_duplicate": duplicate, **progress}
+        progress = {"scored": len(scores), "unlabelled": len(waiting), "unreadable": sorted(self._unreadable)}
+        return {"id": chosen, "uncertainty": scores.get(chosen), "near_duplicate": duplicate, **progress}
 
     def give_way(self) -> None:
         self._rest_until = time.monotonic() + GIVE_WAY
@@ -108,10 +114,8 @@ class Survey:
                 break
             try:
                 frame = read_frame(path)
-                model, area = (
-                    (segmenter.settings.weights_sha256, uncertain_area(segmenter(frame))) if score else ("", 0.0)
-                )
-                self._seen[image_id] = Seen(stamp, describe(frame).patterns.astype(np.float16), model, area)
+                scored = (segmenter.settings.weights_sha256, uncertainty(segmenter(frame))) if score else ("", 0.0)
+                self._seen[image_id] = Seen(stamp, describe(frame).patterns.astype(np.float16), *scored)
                 self._unreadable.pop(image_id, None)
             except PaanError as error:
                 logger.warning("Not offered for labelling: %s", error)
