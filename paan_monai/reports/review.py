@@ -63,7 +63,7 @@ def _identity(record: Entry, *finding: object) -> str:
 
 
 def _event(record: Entry, event: Entry) -> dict[str, Any]:
-    shown = {key: event[key] for key in ("event", "first_time", "last_time", "confidence", "diameter")}
+    shown = {key: event[key] for key in ("event", "first_time", "last_time", "confidence", "class") if key in event}
     identity = _identity(record, *(event[key] for key in ("first_frame", "last_frame", "best_frame", "area")))
     return shown | {"id": identity, "picture": _address(record, event["picture"])}
 
@@ -72,7 +72,7 @@ def _polyp(record: Entry, polyp: Entry, view: Sequence[int]) -> dict[str, Any]:
     """Its ``box`` is in the pixels of the overlay, which has the ``size`` of the view."""
     (x, y, *ends), (left, top, right, bottom) = view, polyp["box"]
     place = {"box": [left - x, top - y, right - left, bottom - top], "size": [ends[0] - x, ends[1] - y]}
-    shown = {key: polyp[key] for key in ("confidence", "diameter")}
+    shown = {key: polyp[key] for key in ("confidence", "diameter", "class") if key in polyp}
     return shown | place | {"id": _identity(record, polyp["box"], polyp["area"])}
 
 

@@ -140,7 +140,7 @@ def test_a_long_examination_and_many_stills_make_a_light_page(tmp_path, open_pag
         review.add_frame({"time": frame / 25, "polyps": [{"confidence": 0.9}] * (frame == 22_517)})
     review.add_input({"name": "exam", "file": "exam.mp4", "files": []}, [], None)
     for number, confidence in enumerate(confidences):
-        polyp = {"box": [1, 1, 9, 9], "area": 64, "diameter": 11.3, "confidence": confidence}
+        polyp = {"box": [1, 1, 9, 9], "area": 64, "diameter": 11.3, "confidence": confidence, "class": "<b>flat"}
         review.add_frame({"time": None, "field_of_view": [0, 0, 20, 20], "polyps": [polyp]})
         review.add_input({"name": str(number), "file": f"{number}.png", "files": []}, [], None)
     (tmp_path / "index.html").write_text(review.html(MODEL))
@@ -149,6 +149,7 @@ def test_a_long_examination_and_many_stills_make_a_light_page(tmp_path, open_pag
     assert levels == [0] * 600 + [90] + [0] * 599  # a single frame is not averaged away
     page.select_option("#view", index=1)
     assert page.inner_text("#title") == str(np.argmax(confidences))
+    assert page.inner_text("#facts") == "Confidence 1.000, <b>flat, 11 px across"
     page.fill("#page", "313")
     page.press("#page", "Enter")
     assert page.locator(".card b").last.inner_text() == str(np.argmin(confidences))

@@ -162,9 +162,11 @@ function showPage(number) {
 
 function describe(item) {
   if (item.clear) return "No polyp found";
-  if (item.event) return `${clock(item.first_time)} to ${clock(item.last_time)}`;
   const { length } = item.input.findings;
-  return `${length > 1 ? `${item.polyp} of ${length}, ` : ""}${Math.round(item.diameter)} px across`;
+  const facts = item.event
+    ? [`${clock(item.first_time)} to ${clock(item.last_time)}`, item.class]
+    : [length > 1 && `${item.polyp} of ${length}`, item.class, `${Math.round(item.diameter)} px across`];
+  return facts.filter(Boolean).join(", ");
 }
 
 // A dashed box shows which polyp is meant: on a card, where the outline is thin, and where the image has several.
@@ -183,7 +185,7 @@ function card(item) {
   $(".picture", card).append(...picture(item, true));
   $("bdi", card).textContent = $("b", card).title = item.event ? `Event ${item.event}` : item.input.name;
   $(".score", card).textContent = item.confidence?.toFixed(2) ?? "";
-  $("small", card).textContent = describe(item);
+  $("small", card).textContent = $("small", card).title = describe(item);
   $(".open", card).onclick = () => choose(item);
   for (const button of card.querySelectorAll("[value]")) {
     if ((button.value === MISSED) !== Boolean(item.clear)) button.remove();
