@@ -41,7 +41,7 @@ from paan_monai.runtime import segmenter
 from paan_monai.segmentation.settings import Model, ModelSettings
 from tests.predict.conftest import ByColour
 segmenter._load_backend = lambda *_: ByColour()
-segmenter.find_model = lambda _: Model(Path("by-colour"), ModelSettings(network={}, input_size=128))
+segmenter.find_models = lambda *_, **__: Model(Path("by-colour"), ModelSettings(network={}, input_size=128))
 sys.exit(main(["predict", "--device", "cpu", *sys.argv[1:]]))
 """
 
