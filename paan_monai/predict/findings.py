@@ -149,7 +149,7 @@ def write_tables(folder: OutputFolder, unprocessed: Sequence[Path] = (), *, comp
         name = folder.names[source]
         records.setdefault(name, {"name": name, "file": str(source), "files": [], "error": NOT_PROCESSED})
     precisions = sorted({record["precision"] for record in records.values() if "precision" in record})
-    about = {"format_version": FORMAT_VERSION, "software": f"paan-monai {__version__}"}
+    about: dict[str, Any] = {"format_version": FORMAT_VERSION, "software": f"paan-monai {__version__}"}
     about["model"] = folder.run["model"] | {"precision": ", ".join(precisions)}
     drafts, summary, given = Drafts(folder.scratch), Totals(), set(folder.names.values())
     with ExitStack() as stack:
