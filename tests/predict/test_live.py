@@ -37,12 +37,13 @@ COMMAND = """
 import sys
 from pathlib import Path
 from paan_monai.cli.main import main
+from paan_monai.predict import live
 from paan_monai.runtime import segmenter
 from paan_monai.segmentation.settings import Model, ModelSettings
 from tests.predict.conftest import ByColour
 segmenter._load_backend = lambda *_: ByColour()
 segmenter.find_models = lambda *_, **__: Model(Path("by-colour"), ModelSettings(network={}, input_size=128))
-sys.exit(main(["predict", "--device", "cpu", *sys.argv[1:]]))
+sys.exit(main(["predict", *sys.argv[1:]]))
 """
 
 
