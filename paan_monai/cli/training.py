@@ -34,7 +34,8 @@ def add_overrides(parser: argparse.ArgumentParser, configs: list[str], taken: se
     for name, default in ({"device": "auto"} | plain).items():
         option: dict[str, Any] = {"metavar": "DIR" if default == [] else "X", "help": f"default: {json.dumps(default)}"}
         option = SHARED[name] if name in ("categories", "classes") else option | _KINDS.get(type(default), {})
-        group.add_argument(*spellings(name), **option | {"dest": f"set_{name}", "default": argparse.SUPPRESS})
+        option = option | {"dest": f"set_{name}", "default": argparse.SUPPRESS}
+        group.add_argument(*spellings(name), **option)
 
 
 def read_overrides(args: argparse.Namespace) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -43,12 +44,12 @@ class Ensemble(Model):
                 }
                 own["presence"] = slope * own.get("presence", own["outline"]) + offset
                 maps.append([own[name] for name in self.settings.channels])
-        return np.mean(maps, axis=0, dtype=np.float32)
+        return np.array(maps, np.float32).mean(axis=0)
 
 
 def find_models(models: ModelName | Sequence[ModelName], root: str | Path | None = None, tta: bool = False) -> Model:
     """One model as ``find_model`` gives it, or the ensemble of several. ``tta`` adds three mirrored views."""
-    names = models if isinstance(models, list | tuple) else [models]
+    names: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
     members = [name if isinstance(name, Model) else find_model(name, root) for name in names]
     if not members:
         raise InputError("the list of models is empty. Give at least one.")

@@ -26,6 +26,7 @@ from paan_monai.networks.classes import ClassLoss
 from paan_monai.predict.outputs import draw_overlay
 from paan_monai.workflow.configs import read_configs
 from paan_monai.workflow.launch import train
+from tests.apps.hosts import label_server
 from tests.imaging.makers import make_dicom
 
 NAMES = ("yellow", "-green")  # a spreadsheet would take the second for a formula
@@ -98,6 +99,14 @@ def test_the_class_reaches_findings_coco_and_the_seg(run, tmp_path):
     if shutil.which("dciodvfy"):
         checked = subprocess.run(["dciodvfy", out / "seg" / "clip.dcm"], capture_output=True, errors="replace")
         assert not [line for line in checked.stderr.splitlines() if line.startswith("Error")]
+
+
+def test_label_names_the_class_of_each_polygon(run, tmp_path):
+    write_picture(tmp_path / "studies" / "a.png", draw(100)[0])
+    with label_server(tmp_path / "studies", tmp_path, "--model", run) as client:
+        _, answer = client.infer("paan", "a", {})
+    assert "-green" in answer["classes"] and len(answer["classes"]) == len(answer["confidences"])
+    assert {each["label"] for each in answer["annotations"][0]["annotation"]["elements"]} == set(answer["classes"])
 
 
 def test_an_overlay_names_the_class(run):

@@ -166,7 +166,8 @@ class FineTuning(TrainTask):
         ]
         counter = {"_target_": f"{__name__}.EpochCounter", "evaluator": "@validate#evaluator"}
         counter["path"] = str(self._progress(os.getpid()))
-        parts = {"train#handlers": [*read_configs("train")["train"]["handlers"], counter]}
+        parts: dict[str, Any] = {"train#handlers": [*read_configs("train")["train"]["handlers"], counter]}
+        parts |= {"train#class_transforms": [], "validate#class_score": False}  # a label here marks no class
         return asdict(fine_tune(datastore.folder, samples, self._served.base, self._served.device, options, **parts))
 
     def _progress(self, process: int) -> Path:

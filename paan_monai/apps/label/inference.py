@@ -42,12 +42,15 @@ class PolypInference(InferTask):
             raise InputError(f"result_extension must be one of {' '.join(MASK_SUFFIXES)}, got {extension!r}.")
         segmenter, frame, prompts = self._served.segmenter(), read_frame(source), read_prompts(request)
         result = segmenter.refine(frame, **prompts, mask=_mask_so_far(request, frame)) if prompts else segmenter(frame)
-        contours = [polygon(polyp) for polyp in result.polyps]
-        elements = [{"label": "polyp", "contours": contours}] if contours else []
+        contours: dict[str, list[Any]] = {}
+        for polyp in result.polyps:
+            contours.setdefault(polyp.class_name or "polyp", []).append(polygon(polyp))
+        elements = [{"label": name, "contours": own} for name, own in contours.items()]
         findings = {
             "label_names": LABEL_NAMES,
             "weights_sha256": segmenter.settings.weights_sha256,
             "confidences": [polyp.confidence for polyp in result.polyps],
+            "classes": [polyp.class_name for polyp in result.polyps],
             "annotations": [{"annotation": {"location": [0, 0], "size": result.shape[::-1], "elements": elements}}],
         }
         if request.get("output") == "json":

@@ -119,13 +119,13 @@ async function open(entry, last = false) {
   await keepDraft();
   const saved = entry.final ? server.label(entry.id, "final").then((mask) => ({ mask })) : server.infer(entry.id);
   const parts = Promise.all([server.picture(entry.id), saved, entry.draft && server.label(entry.id, "draft")]);
-  const [picture, { mask, confidences }, draft] = await parts.catch((error) => {
+  const [picture, { mask, confidences, classes }, draft] = await parts.catch((error) => {
     if (error.message !== server.SILENT) trail = trail.filter((other) => other !== entry); // or it would bar the way
     throw error;
   });
   const start = toRuns(mask), kept = draft ? toRuns(draft) : start;
   if (last) trail = trail.filter((other) => other !== entry).concat(entry);
-  current = Object.assign(entry, { start, kept, confidences });
+  current = Object.assign(entry, { start, kept, confidences, classes });
   size = { width: picture.width, height: picture.height };
   stage.open(picture);
   if (!entry.steps) Object.assign(entry, { steps: [{ runs: start, clicks: [] }], at: 0 });
@@ -175,7 +175,8 @@ async function poll() {
 function describe() {
   if (edited()) return [unsent() ? "Edited" : "Edited, and kept as a draft", "draft"];
   if (current.final) return [current.start.length ? "Saved" : "Saved as no polyp", "saved"];
-  const sure = current.confidences.map((confidence) => `${Math.min(99, Math.round(100 * confidence))}%`);
+  const sure = current.confidences.map((confidence, index) =>
+    `${Math.min(99, Math.round(100 * confidence))}% ${current.classes[index] ?? ""}`.trim());
   return [sure.length ? `Proposal, confidence ${sure.join(", ")}` : "No polyp proposed", ""];
 }
 

@@ -42,5 +42,6 @@ export async function saveLabel(image, tag, mask, width) {
 export async function infer(image, prompts = {}, mask = null, width = 0) {
   const body = await form({ ...prompts, result_extension: ".png" }, mask, width);
   const parts = await (await call("POST", "/infer/paan", { image }, body)).formData();
-  return { mask: await fromPng(parts.get("image")), confidences: JSON.parse(parts.get("params")).confidences };
+  const { confidences, classes } = JSON.parse(parts.get("params"));
+  return { mask: await fromPng(parts.get("image")), confidences, classes };
 }
