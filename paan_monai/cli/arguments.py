@@ -47,10 +47,15 @@ SHARED: dict[str, dict[str, Any]] = {
         "metavar": "NAME[=MARK]",
         "help": "the polyps' classes, each as an export's category or with its colour or number in the masks",
     },
+    "fold": {"type": int, "metavar": "K", "help": "hold out this fold of the training frames, counted from 0"},
+    "folds": {"type": int, "default": 0, "metavar": "N", "help": "default: the datalist's, one for each clinic, or 5"},
+    "fold_by": {"choices": ["group", "clinic"], "default": "group", "help": "what stays whole; default: group"},
     "device": {"default": "auto", "help": "auto (default), cpu, cuda or cuda:N"},
     "report": {"type": Path, "metavar": "DIR", "help": "write an HTML report, with CSV, Markdown and LaTeX tables"},
     "overwrite": {"action": "store_true", "help": "replace earlier results, but never a file that you made or changed"},
 }
+
+DATA_OPTIONS = ("categories", "fold", "folds", "fold_by")
 
 
 def spellings(name: str) -> list[str]:

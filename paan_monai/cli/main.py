@@ -15,6 +15,7 @@ from paan_monai.imaging.addresses import without_secrets
 COMMANDS = {
     "predict": ("inference", "find and outline polyps in images, DICOM, video and live sources"),
     "train": ("training", "train or fine-tune a model through the bundle"),
+    "folds": ("training", "cross-validate: train every fold, and score each frame out of fold"),
     "evaluate": ("training", "score a model on test sets"),
     "score": ("scoring", "score any model's saved maps against masks"),
     "check": ("scoring", "find faults, duplicates and leaks in a data set"),

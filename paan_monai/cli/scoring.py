@@ -7,8 +7,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from paan_monai.cli.arguments import add_shared
+from paan_monai.cli.arguments import DATA_OPTIONS, add_shared
 from paan_monai.data.check import summarise_data
+from paan_monai.data.folds import hold_out
 from paan_monai.data.layouts import scan_data
 from paan_monai.errors import refuse, shortened
 from paan_monai.files import write_json
@@ -85,12 +86,13 @@ def add_check(parser: argparse.ArgumentParser) -> None:
     add("--polyp-free-val-fraction", type=float, default=0.2, metavar="F", help="of polyp-free frames (default 0.2)")
     add("--all", action="store_true", help=f"print every list in full; problems and leaks are never cut to {SHOWN}")
     add("--json", type=Path, metavar="FILE", help="write all findings as JSON")
-    add_shared(parser, "categories", "overwrite")
+    add_shared(parser, *DATA_OPTIONS, "overwrite")
 
 
 def run_check(args: argparse.Namespace) -> int:
     results = args.json and Results.file(args.json, overwrite=args.overwrite)
     data = scan_data(args.data, args.polyp_free, args.categories)
+    data = hold_out(data, args.fold, args.folds, args.fold_by)
     summary = summarise_data(data, args.val_fraction, args.polyp_free_val_fraction)
     if results:
         with results.writing() as drafts:

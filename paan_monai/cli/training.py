@@ -1,13 +1,15 @@
-"""The commands that work from the bundle's configs: ``paan train``, ``evaluate``, ``study`` and ``complexity``."""
+"""The commands that work from the bundle's configs: ``paan train``, ``evaluate``, ``study`` and the like."""
 
 import argparse
 import json
 import logging
 import os
+import shlex
+from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
-from paan_monai.cli.arguments import SHARED, Once, add_shared, spellings
+from paan_monai.cli.arguments import DATA_OPTIONS, SHARED, Once, add_shared, spellings
 from paan_monai.data.videos import find_clips
 from paan_monai.errors import InputError, PaanError
 from paan_monai.ledger import Results
@@ -30,11 +32,14 @@ _KINDS: dict[type, dict[str, Any]] = {
 def add_overrides(parser: argparse.ArgumentParser, configs: list[str], taken: set[str]) -> None:
     """An option for each plain top-level value of these configs, spelled with hyphens or underscores."""
     group = parser.add_argument_group("the bundle's settings (see docs/training.md)")
-    plain = {name: value for name, value in plain_settings(*configs).items() if value is not None and name not in taken}
+    plain = {
+        name: value for name, value in plain_settings(*configs).items() if value is not None or name in DATA_OPTIONS
+    }
+    plain = {name: value for name, value in plain.items() if name not in taken}
     for name, default in ({"device": "auto"} | plain).items():
         option: dict[str, Any] = {"metavar": "DIR" if default == [] else "X", "help": f"default: {json.dumps(default)}"}
-        option = SHARED[name] if name in ("categories", "classes") else option | _KINDS.get(type(default), {})
-        option = option | {"dest": f"set_{name}", "default": argparse.SUPPRESS}
+        option = SHARED[name] if name in (*DATA_OPTIONS, "classes") else option | _KINDS.get(type(default), {})
+        option = {**option, "dest": f"set_{name}", "default": argparse.SUPPRESS}
         group.add_argument(*spellings(name), **option)
 
 
@@ -49,13 +54,13 @@ def show_log() -> None:
     logging.getLogger("paan_monai.validation").addFilter(lambda record: not record.exc_info)  # so does StatsHandler
 
 
-def add_train(parser: argparse.ArgumentParser) -> None:
+def add_train(parser: argparse.ArgumentParser, output: str = "runs/paan", taken: Set[str] = frozenset()) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a folder with images/ and masks/, a tree, a datalist or an export")
-    add("-o", "--output", type=Path, default=Path("runs/paan"), metavar="RUN", help="default: %(default)s")
+    add("-o", "--output", type=Path, default=Path(output), metavar="RUN", help="default: %(default)s")
     add("--model", action=Once, choices=RECIPES, help="the recipe; default: accurate, or the fine-tuned model's")
     add("--finetune", nargs="?", const=True, metavar="RUN", help="start from the shipped weights, or from a run's")
-    add_overrides(parser, ["train"], taken={"output_dir", "finetune"})
+    add_overrides(parser, ["train"], taken={"output_dir", "finetune", *taken})
 
 
 def run_train(args: argparse.Namespace) -> int:
@@ -63,6 +68,25 @@ def run_train(args: argparse.Namespace) -> int:
 
     show_log()
     train(args.data, args.output, model=args.model, finetune=args.finetune, **read_overrides(args))
+    return 0
+
+
+def add_folds(parser: argparse.ArgumentParser) -> None:
+    add_train(parser, "runs/folds", taken={"fold", "resume"})
+    parser.add_argument("--protocol", choices=PROTOCOLS, default="fixed", help="default: %(default)s")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="folds at a time; default: %(default)s")
+
+
+def run_folds(args: argparse.Namespace) -> int:
+    from paan_monai.study import folds
+
+    show_log()
+    options = read_overrides(args) | ({"finetune": args.finetune} if args.finetune else {})
+    runs, table = folds.run_folds(
+        args.data, args.output, recipe=args.model, protocol=args.protocol, jobs=args.jobs, **options
+    )
+    print(f"{to_text(table)}\n\nScores and report: {args.output / folds.OUT_OF_FOLD}")
+    print("To predict with the ensemble:", shlex.join(part for run in runs for part in ("--model", str(run.folder))))
     return 0
 
 
@@ -94,7 +118,8 @@ def run_evaluate(args: argparse.Namespace) -> int:
     show_log()
     settings = read_overrides(args)
     labels = {"sparse": args.sparse_labels, "categories": settings.get("categories", [])}
-    if clips := find_clips(args.data, settings.get("polyp_free", []), args.frame_rate, **labels):
+    of_frames = "fold" in settings  # folds are made of still frames
+    if clips := not of_frames and find_clips(args.data, settings.get("polyp_free", []), args.frame_rate, **labels):
         from paan_monai.cli.video import run_on_clips
 
         return run_on_clips(args, clips, dict(zip(names, weights, strict=True)), settings)

@@ -15,7 +15,7 @@ from paan_monai.errors import InputError
 from paan_monai.files import write_json
 from paan_monai.imaging.discovery import locate
 
-_KEYS = {"image", "label", "group", "name"}
+_KEYS = {"image", "label", "group", "name", "fold", "clinic"}
 _FORM = 'The form is {"training": [{"image": "images/1.jpg", "label": "masks/1.png", "group": "case 1"}]}.'
 
 
@@ -116,7 +116,8 @@ def _entry(item: Any, folder: Path) -> Sample:
             f'has {sorted(item)} but no "label". Give the mask as "label", or null for a polyp-free frame.'
         )
     mask = None if item.get("label") is None else _file(item["label"], folder)
-    return Sample(_file(item["image"], folder), mask, _group(item.get("group")), name="")
+    group, fold, clinic = (_group(item.get(key)) for key in ("group", "fold", "clinic"))
+    return Sample(_file(item["image"], folder), mask, group, "", fold, clinic)
 
 
 def _group(value: Any) -> str | None:

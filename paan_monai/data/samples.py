@@ -19,13 +19,16 @@ class Role:
 class Sample:
     """One frame. ``mask`` is None for a polyp-free frame, and frames of one ``group`` stay on one side of a split.
 
-    ``name`` is a relative path without an extension, such as ``seq3/0041``, unique within its set.
+    ``name`` is a relative path without an extension, such as ``seq3/0041``, unique within its set. ``fold`` and
+    ``clinic`` are a datalist's.
     """
 
     image: Path
     mask: Path | None
     group: str | None
     name: str
+    fold: str | None = None
+    clinic: str | None = None
 
     def as_item(self) -> dict[str, str]:
         """The sample as a MONAI data item. No mask gives no ``label``, and no group an empty ``group``."""

@@ -40,22 +40,27 @@ def split(
     check_fractions(fraction, polyp_free_fraction)
     if fraction == polyp_free_fraction == 0:
         return list(samples), []
-    frames, problems = inspect(samples)
-    refuse(problems, "Repair or remove these files.")
-    hashes = in_threads(file_hash, [sample.image for sample in samples])
     # Plain masks keep the split that earlier releases gave them, or their runs could not be resumed.
     exported = any(sample.mask and is_address(sample.mask) for sample in samples)
-    groups = sorted(
-        find_groups(frames, copies=exported),
-        key=lambda group: hashlib.sha256(f"{seed}:".encode() + min(hashes[index] for index in group)).digest(),
-    )
-    polyps = {index for index, found in enumerate(frames) if found.mask and found.mask.share > 0}
+    groups, polyps = shuffled_groups(samples, seed, copies=exported)
     with_polyps = [group for group in groups if not polyps.isdisjoint(group)]
     without = [group for group in groups if polyps.isdisjoint(group)]
     chosen = [] if len(with_polyps) == 1 else _choose(with_polyps, fraction) + _choose(without, polyp_free_fraction)
     held = {index for group in chosen for index in group}
     training = [sample for index, sample in enumerate(samples) if index not in held]
     return training, [samples[index] for index in sorted(held)]
+
+
+def shuffled_groups(samples: Sequence[Sample], seed: int = 0, *, copies: bool) -> tuple[list[Group], set[int]]:
+    """The groups, in an order that follows from ``seed`` and their content, and the indices of frames with polyps."""
+    frames, problems = inspect(samples)
+    refuse(problems, "Repair or remove these files.")
+    hashes = in_threads(file_hash, [sample.image for sample in samples])
+    groups = sorted(
+        find_groups(frames, copies=copies),
+        key=lambda group: hashlib.sha256(f"{seed}:".encode() + min(hashes[index] for index in group)).digest(),
+    )
+    return groups, {index for index, found in enumerate(frames) if found.mask and found.mask.share > 0}
 
 
 def split_data(

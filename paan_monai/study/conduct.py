@@ -6,13 +6,13 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from paan_monai.data.layouts import find_data
-from paan_monai.data.samples import Data
+from paan_monai.data.samples import Sample
 from paan_monai.errors import InputError, at_least
 from paan_monai.files import claim
 from paan_monai.metrics.protocols import check_protocol
@@ -47,24 +47,29 @@ def run_study(
     """
     at_least(1, whole=True, jobs=jobs)
     runs = plan_runs(root.absolute(), variants, seeds, other_seeds)
-    missing = [run for run in runs if not run.scores(check_protocol(protocol)).is_file()]
+    job = {"data": data, "recipe": recipe, "protocol": check_protocol(protocol), "overrides": overrides}
     found = find_data(data, folders(overrides.get("polyp_free")), names(overrides.get("categories")))
     if not (found.training and any(sample.mask for samples in found.tests.values() for sample in samples)):
         raise InputError(
             f"{data} holds no {'test set with masks' if found.training else 'training frames'}, and a study needs "
             'both. Give a tree with TrainDataset and TestDataset, or a datalist with "training" and "test".'
         )
-    budget = describe_budget(recipe, overrides, found)
+    with claim_study(root, describe_budget(recipe, overrides, found), examples=found.tests):
+        check_report(root, protocol)
+        return run_missing(runs, job, jobs)
+
+
+@contextmanager
+def claim_study(root: Path, budget: Budget, examples: Mapping[str, Sequence[Sample]]) -> Iterator[None]:
+    """Hold a study's folder for runs of this budget. The figure's frames are chosen from ``examples``."""
     if not (root / RECORD).exists() and any(path.name != _LOCK for path in root.glob("*")):
         raise InputError(f"{root} holds files that are not a study's. Choose a new or empty output folder.")
     with claim(root / _LOCK, f"{root} is in use by another study. Wait for it, or read it with --tables-only."):
-        _bind(root, budget, found)
-        check_report(root, protocol)
-        logger.info("%d of %d runs are finished", len(runs) - len(missing), len(runs))
-        return _run_all(missing, {"data": data, "recipe": recipe, "protocol": protocol, "overrides": overrides}, jobs)
+        _bind(root, budget, examples)
+        yield
 
 
-def _bind(root: Path, budget: Budget, data: Data) -> None:
+def _bind(root: Path, budget: Budget, examples: Mapping[str, Sequence[Sample]]) -> None:
     """A folder is bound to a budget once a run has left something of it, so a mistyped option can be corrected."""
     if any(any(root.glob(f"runs/*/{left}")) for left in ("checkpoint/*.pt", "model.*", "test-*/*")):
         if changes := describe_changes(read_record(root)["budget"], budget):
@@ -76,15 +81,19 @@ def _bind(root: Path, budget: Budget, data: Data) -> None:
     if (root / RECORD).exists():
         read_record(root)  # refuses a file of that name that is not a study's
     write_record(root, budget, [])
-    write_record(root, budget, keep_examples(root, data.tests))
+    write_record(root, budget, keep_examples(root, examples))
 
 
-def _run_all(runs: Sequence[Run], job: Mapping[str, Any], jobs: int) -> list[str]:
-    """Give each run a process, so that one that crashes takes no other with it. Returns a message for each failure."""
+def run_missing(runs: Sequence[Run], job: Mapping[str, Any], jobs: int) -> list[str]:
+    """Give each run that has no scores a process, so that one that crashes takes no other with it.
+
+    Returns a message for each failure.
+    """
+    waiting, failures = [run for run in runs if not run.scores(job["protocol"]).is_file()], []
+    logger.info("%d of %d runs are finished", len(runs) - len(waiting), len(runs))
     environment = dict(os.environ)
-    if (at_once := min(jobs, len(runs))) > 1:
+    if (at_once := min(jobs, len(waiting))) > 1:
         environment = dict.fromkeys(_THREADS, str(max(1, count_cores() // at_once))) | environment
-    waiting, failures = list(runs), []
     active: dict[Run, tuple[subprocess.Popen, float]] = {}
     with ExitStack() as workers:
         while waiting or active:

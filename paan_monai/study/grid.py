@@ -1,6 +1,6 @@
 """What a study is made of: the networks, their runs, and the budget that all share, which ``study.json`` records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ BASELINES = {
 }
 VARIANTS = {PAAN: Variant("PAAN", {}), **ABLATIONS, **BASELINES}
 OWN_SETTINGS = {"architecture", "pfd_e", "pfd", "esa", "presence", "seed"}
-OWN_SETTINGS |= {"model", "finetune", "resume", "output_dir", "dataset_dir"}
+OWN_SETTINGS |= {"model", "finetune", "resume", "output_dir", "dataset_dir", "fold", "folds", "fold_by"}
 
 
 class Run(NamedTuple):
@@ -48,10 +48,11 @@ class Run(NamedTuple):
     root: Path
     variant: str
     seed: int
+    fold: int | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.variant}-seed{self.seed}"
+        return f"{self.variant}-seed{self.seed}" if self.fold is None else f"fold-{self.fold}"
 
     @property
     def folder(self) -> Path:
@@ -88,9 +89,12 @@ def find_runs(root: Path, finished_under: str | None = None) -> list[Run]:
     return [run for run in runs if finished_under is None or run.scores(finished_under).is_file()]
 
 
-def describe_budget(recipe: str, overrides: Mapping[str, Any], data: Data) -> Budget:
-    """The settings that shape a result, with files and folders given by their content so that they may move."""
-    if taken := sorted(OWN_SETTINGS & overrides.keys()):
+def describe_budget(recipe: str, overrides: Mapping[str, Any], data: Data, own: Set[str] = OWN_SETTINGS) -> Budget:
+    """The settings that shape a result, with files and folders given by their content so that they may move.
+
+    The study sets the ``own`` settings for each run.
+    """
+    if taken := sorted(own & overrides.keys()):
         raise InputError(f"the study sets {', '.join(taken)} for each run. Leave that out.")
     settings = {name: overrides.get(name, value) for name, value in recipe_settings(recipe).items()}
     pretrained = flag_or_path(settings["pretrained"])
@@ -100,7 +104,7 @@ def describe_budget(recipe: str, overrides: Mapping[str, Any], data: Data) -> Bu
     held = find_validation(folders(settings["val_dir"]), names(settings["categories"]))
     return {
         "recipe": recipe,
-        **{name: value for name, value in settings.items() if name not in OWN_SETTINGS | _UNRECORDED},
+        **{name: value for name, value in settings.items() if name not in own | _UNRECORDED},
         "training_data": fingerprint(training=data.training, validation=data.validation + held),
         "test_data": fingerprint(**data.tests),
     }

@@ -24,19 +24,31 @@ PRECISION = "float32"  # whatever the device, so that all runs of a folder compa
 logger = logging.getLogger("paan_monai.study")
 
 
-def carry_out(run: Run, data: str, recipe: str, protocol: str, overrides: dict[str, Any]) -> None:
+def carry_out(run: Run, data: str, recipe: str | None, protocol: str, overrides: dict[str, Any]) -> None:
     """Do what is left of ``run``, through the bundle."""
     trained, variant, device = run.folder / "trained", VARIANTS[run.variant], overrides.get("device", "auto")
     categories = names(overrides.get("categories"))
     if not trained.exists():
         logger.info("%s: training", time.strftime("%X"))
-        train(data, run.folder, model=recipe, resume=True, seed=run.seed, **variant.settings, **overrides)
+        train(
+            data, run.folder, model=recipe, resume=True, seed=run.seed, fold=run.fold, **variant.settings, **overrides
+        )
         torch.cuda.empty_cache()
-        if run.variant not in BASELINES:
+        if run.variant not in BASELINES and run.fold is None:
             segment_examples(run, data, categories, device)
         trained.touch()
     logger.info("%s: evaluating", time.strftime("%X"))
-    options = {"model_name": variant.title, "protocol": protocol, "device": device, "precision": PRECISION}
+    options: dict[str, Any] = {
+        "model_name": variant.title,
+        "protocol": protocol,
+        "device": device,
+        "precision": PRECISION,
+    }
+    if run.fold is not None:
+        options |= {
+            name: overrides[name] for name in ("polyp_free", "classes", "folds", "fold_by") if name in overrides
+        }
+        options |= {"fold": run.fold, "save_maps": True}
     evaluate(data, run.scores(protocol).parent, model=run.folder, categories=categories, overwrite=True, **options)
 
 
@@ -58,7 +70,7 @@ def main() -> None:
     threading.Thread(target=_end_with_the_study, daemon=True).start()
     logging.config.fileConfig(config_file("logging", ".conf"), disable_existing_loggers=False)
     try:
-        carry_out(Run(Path(job.pop("root")), job.pop("variant"), job.pop("seed")), **job)
+        carry_out(Run(Path(job.pop("root")), job.pop("variant"), job.pop("seed"), job.pop("fold")), **job)
     except (PaanError, OSError) as error:
         sys.exit(f"\n{error}")
 

@@ -18,6 +18,8 @@ UNSTATED = {
     "presence": False,
     "categories": [],
     "classes": [],
+    "folds": 0,
+    "fold_by": "group",
 }
 
 

@@ -1,5 +1,6 @@
 """From a DATA argument to items and batches: the split, the test sets, the cache and the order of drawing."""
 
+import json
 import logging
 import math
 from collections.abc import Iterator
@@ -12,10 +13,12 @@ from monai.data import Dataset
 from torch.utils.data import DistributedSampler
 
 from paan_monai.data.check import quick_check
+from paan_monai.data.folds import hold_out
 from paan_monai.data.layouts import find_data, find_test_sets, find_validation
 from paan_monai.data.samples import Data, Sample
 from paan_monai.data.splits import fingerprint, split_data
 from paan_monai.errors import InputError, at_least
+from paan_monai.segmentation.settings import Model
 from paan_monai.workflow.configs import folders, names, required
 from paan_monai.workflow.hardware import free_memory, own_share, rank_and_count
 
@@ -32,9 +35,13 @@ def training_items(
     val_fraction: float,
     polyp_free_val_fraction: float,
     categories: Any = (),
-) -> dict[str, Items]:
+    fold: int | None = None,
+    folds: int = 0,
+    fold_by: str = "group",
+) -> dict[str, Any]:
     """Check the data, and give the items for "training" and "validation". Test sets are in neither.
 
+    Nor is a ``fold``, and "held_out" is its fingerprint.
     The split does not follow the run's seed, so that runs with different seeds can be compared.
     """
     if dataset_dir is None:  # a host such as MONAI Label brings its own items
@@ -42,6 +49,7 @@ def training_items(
     data = find_data(required("dataset_dir", dataset_dir), folders(polyp_free), names(categories))
     if not data.training:
         raise InputError(f"{dataset_dir} holds no training frames, and test sets are never trained on")
+    data = hold_out(data, fold, folds, fold_by)
     extra = find_validation(folders(val_dir), names(categories))
     for note in quick_check(replace(data, validation=data.validation + extra)):
         logger.info(note)
@@ -49,7 +57,8 @@ def training_items(
     logger.info("%d frames for training, %d for validation", len(training), len(validation))
     if not validation:
         logger.info("With nothing to validate on, the last weights are kept")
-    return {"training": [s.as_item() for s in training], "validation": [s.as_item() for s in validation]}
+    items = {"training": [s.as_item() for s in training], "validation": [s.as_item() for s in validation]}
+    return items if fold is None else {**items, "held_out": fingerprint(**data.tests)}
 
 
 def split_fingerprint(training: Items, validation: Items) -> str:
@@ -58,16 +67,41 @@ def split_fingerprint(training: Items, validation: Items) -> str:
 
 
 class TestFrames:
-    """Every test set under ``dataset_dir``, checked before the network runs: this process's ``items``, and the
-    ``fingerprint`` of them all."""
+    """Every test set under ``dataset_dir``, or one ``fold`` of its training frames, checked before the network runs:
+    this process's ``items``, and the ``fingerprint`` of them all."""
 
-    def __init__(self, dataset_dir: Any, polyp_free: Any, categories: Any = ()) -> None:
-        sets = {}
+    def __init__(
+        self,
+        dataset_dir: Any,
+        polyp_free: Any,
+        categories: Any = (),
+        fold: int | None = None,
+        folds: int = 0,
+        fold_by: str = "group",
+        model: Model | None = None,
+    ) -> None:
+        data = Data()
         if dataset_dir is not None:
-            sets = find_test_sets(required("dataset_dir", dataset_dir), folders(polyp_free), names(categories))
+            given = required("dataset_dir", dataset_dir), folders(polyp_free), names(categories)
+            data = hold_out(
+                Data(tests=find_test_sets(*given)) if fold is None else find_data(*given), fold, folds, fold_by
+            )
+        sets = data.tests
         quick_check(Data(tests=sets))
         self.fingerprint = fingerprint(**sets)
+        if model and fold is not None:
+            _check_held_out(model, self.fingerprint)
         self.items = own_share([each.as_item() | {"test_set": name} for name in sets for each in sets[name]])
+
+
+def _check_held_out(model: Model, held_out: str) -> None:
+    """Refuse to score a fold's model on another fold, which it has learnt from."""
+    for record in (member.weights.with_name("config.json") for member in getattr(model, "members", [model])):
+        if record.is_file() and (run := json.loads(record.read_bytes())).get("held_out", held_out) != held_out:
+            raise InputError(
+                f"{record.parent} held out other frames than these. Give the data, --polyp-free and --categories that "
+                f"it was trained with, and --fold {run['fold']} --folds {run['folds']} --fold-by {run['fold_by']}."
+            )
 
 
 def validation_share(dataset: Dataset) -> list[int]:

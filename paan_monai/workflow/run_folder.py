@@ -36,6 +36,8 @@ def record_config(fingerprint: str) -> dict[str, Any]:
     parts, usual = (_parts(config, {*UNRECORDED, *settings}) for config in (parser.get(), read_configs("train")))
     changed = [name for name in usual | parts if usual.get(name) != parts.get(name)]
     record = {"run_format_version": FORMAT_VERSION, "software": __version__, **settings, "fingerprint": fingerprint}
+    if settings.get("fold") is not None:
+        record["held_out"] = parser.get_parsed_content("split").get("held_out")
     record |= {"changed_parts": changed, "parts": parts}
     return json.loads(json.dumps(record, default=lambda value: str(value).partition(" at 0x")[0]))
 
