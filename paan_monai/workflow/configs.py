@@ -11,16 +11,8 @@ from paan_monai.segmentation.settings import ModelSettings
 
 RECIPES = {"accurate": ["train"], "fast": ["train", "fast"], "paper": ["train", "paper"]}
 # What a run or a study was made with if its record does not name these settings.
-UNSTATED = {
-    "boundary_weight": 0,
-    "small_polyp_repeats": 0,
-    "frozen_blocks": 0,
-    "presence": False,
-    "categories": [],
-    "classes": [],
-    "folds": 0,
-    "fold_by": "group",
-}
+UNSTATED: dict[str, Any] = {"boundary_weight": 0, "small_polyp_repeats": 0, "frozen_blocks": 0, "presence": False}
+UNSTATED |= {"categories": [], "classes": [], "folds": 0, "fold_by": "group"}
 
 
 def config_file(name: str, suffix: str = ".json") -> Path:
