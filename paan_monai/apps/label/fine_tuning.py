@@ -56,7 +56,7 @@ class Round:
 class History:
     """The content of ``STUDIES/fine-tuning/rounds.json``. Writing it is what puts a new model in service.
 
-    ``trained`` holds the hashes of the frames that accepted rounds learned from. Format 1 did not, which gives None.
+    ``trained`` holds the hashes of the frames that any round learned from. Format 1 did not, which gives None.
     """
 
     path: Path
@@ -212,7 +212,7 @@ def _train_and_judge(record: History, entry: Round, samples: Sequence[Sample], d
     from paan_monai.workflow.launch import train
 
     if record.trained is None:  # any label outside the hold-out may have been learned from
-        learned = any(earlier.outcome == "accepted" for earlier in record.rounds)
+        learned = any(earlier.run for earlier in record.rounds)
         record.trained = _hashes([sample for sample in samples if learned and sample.name not in record.hold_out])
     training, hold_out, left_out = divide(samples, record.hold_out, record.trained)
     record.hold_out = list(dict.fromkeys([*record.hold_out, *(sample.name for sample in hold_out)]))
@@ -223,8 +223,7 @@ def _train_and_judge(record: History, entry: Round, samples: Sequence[Sample], d
     train(datalist, run, finetune=served, device=device, **entry.options, **parts)
     before, after = (summarise(score_samples(Segmenter(model, device=device), hold_out)) for model in (served, run))
     accepted, reason = judge(before, after)
-    if accepted:
-        record.trained = sorted({*record.trained, *_hashes(training)})
+    record.trained = sorted({*record.trained, *_hashes(training)})  # even if rejected: --model can name its run
     return replace(
         entry,
         outcome="accepted" if accepted else "rejected",
