@@ -59,6 +59,8 @@ class ClickHead(nn.Module):
         self.compare = convolution(WIDTH, WIDTH, 1)
         self.local = nn.ModuleList(convolution(WIDTH, WIDTH, dilation=dilation) for dilation in (1, 2, 1))
         self.attention = nn.ModuleList(Block(WIDTH, num_heads=2, mlp_ratio=2) for _ in range(2))  # MONAI's needs einops
+        for block in self.attention:
+            block.attn.fused_attn = False  # type: ignore[union-attr]  # on a CPU, the fused kernel's gradient is slow
         self.spread = nn.ConvTranspose2d(WIDTH, 32, 2, stride=2)
         self.up_middle = nn.Sequential(convolution(64, 32), convolution(32, 16))
         self.up_fine = nn.Sequential(convolution(32, 16), nn.Conv2d(16, 1, 1))
