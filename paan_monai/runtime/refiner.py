@@ -31,24 +31,23 @@ class ClickEngine:
     def __init__(self, model: Model, precision: str) -> None:
         members = model.members if isinstance(model, Ensemble) else [model]
         model = next((each for each in members if each.click_head.is_file()), None) or find_model("accurate")
-        self._head = self._encoder = None
-        if model.click_head.is_file():
-            parts = CompiledModel(model, precision, clicks=True).load(many=False)
-            self._head, self._encoder = (part.create_infer_request() for part in parts)
+        parts = CompiledModel(model, precision, clicks=True).load(many=False)
+        self._head, self._encoder = (part.create_infer_request() for part in parts)
 
     def for_frame(self, rgb: np.ndarray) -> Callable[[Box, np.ndarray], np.ndarray]:
-        """A function from a window of the frame and its prompts to (GRID, GRID) logits."""
-        head, encoder = self._head, self._encoder
-        if head is None or encoder is None:  # only the geometry: a dot for a click, an ellipse for a box
-            return lambda _, prompts: 20 * (prompts[7] - 1 / np.e) if prompts[7].any() else 4 * prompts[0] - 2
+        """A function from a window of the frame and its prompts to (GRID, GRID) logits: the mean of two views."""
 
-        @lru_cache(WINDOWS)
-        def encode(window: Box) -> tuple[np.ndarray, np.ndarray]:
-            pixels = resize_square(window.crop(rgb), encoder.get_input_tensor().shape[1])
+        @lru_cache(2 * WINDOWS)
+        def encode(window: Box, mirror: int) -> tuple[np.ndarray, np.ndarray]:
+            pixels = resize_square(window.crop(rgb), self._encoder.get_input_tensor().shape[1])[:, ::mirror].copy()
             small = cv2.resize(pixels, (2 * GRID, 2 * GRID), interpolation=cv2.INTER_LINEAR)
-            return encoder.infer(pixels[None])[0], small.transpose(2, 0, 1)[None] / np.float32(255)
+            return self._encoder.infer(pixels[None])[0], small.transpose(2, 0, 1)[None] / np.float32(255)
 
-        return lambda window, prompts: head.infer([*encode(window), prompts[None]])[0][0, 0]
+        def view(window: Box, prompts: np.ndarray, mirror: int) -> np.ndarray:
+            inputs = [*encode(window, mirror), prompts[None, ..., ::mirror].copy()]
+            return self._head.infer(inputs)[0][0, 0, :, ::mirror]
+
+        return lambda window, prompts: (view(window, prompts, 1) + view(window, prompts, -1)) / 2
 
 
 class Seen:

@@ -5,7 +5,7 @@ of the answer as the prompt asks for, so they hold whatever the head says.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -49,7 +49,8 @@ class Corrector:
         known = known if key == last_key else []
         steps: list[Step] = []
         waiting = (click for _ in clicks for click in [c for c in clicks if mask[c.y, c.x] != c.polyp][:1])
-        for prompt in chain([box] if box else [], waiting):
+        prompts: Iterable[Box | Click] = chain([box] if box else [], waiting)
+        for prompt in prompts:
             if known and known[0].prompt == prompt:
                 step, *known = known
                 mask = np.unpackbits(step.bits, count=mask.size).view(bool).reshape(mask.shape)
