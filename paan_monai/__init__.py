@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from paan_monai.predict.examination import Examination
     from paan_monai.runtime.segmenter import Segmenter
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Examination", "Segmenter"]
 
 # MONAI imports MLflow wherever it is installed, and MLflow reports its use unless it finds this.

@@ -1,9 +1,6 @@
 """Measure the Dice that the default precision costs, against float32. Use training or validation data, no test set.
 
 python scripts/benchmark_precision.py DATA... [--device cuda]
-
-One polyp that lies at the confidence floor moves the mean of 100 frames by 0.01, either way. So each frame is also
-turned and mirrored, and the limit applies to the mean of all eight orientations.
 """
 
 import argparse
@@ -15,27 +12,15 @@ import numpy as np
 from paan_monai import Segmenter
 from paan_monai.data.layouts import find_data
 from paan_monai.data.samples import Sample
-from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.masks import read_mask
-from paan_monai.metrics.scores import score_image
 from paan_monai.reports.tables import Table, to_text
+from paan_monai.runtime.scoring import score_samples
 
 ALLOWED_COST = 0.003
 
 
-def orientations(array: np.ndarray) -> list[np.ndarray]:
-    """The eight of them, the first being the array as it is."""
-    return [np.rot90(side, turn) for side in (array, array[::-1]) for turn in range(4)]
-
-
 def dices(segmenter: Segmenter, samples: list[Sample]) -> np.ndarray:
-    """(frames with a polyp, 8): Dice under the ``fixed`` protocol."""
-    rows = []
-    for sample in samples:
-        if sample.mask and (truth := read_mask(sample.mask)).any():
-            results = zip(segmenter.stream(orientations(read_frame(sample.image))), orientations(truth), strict=True)
-            rows.append([score_image(result.mask, turned).dice for result, turned in results])
-    return np.array(rows)
+    """Those of the frames with a polyp, under the ``fixed`` protocol."""
+    return np.array([scores.dice for scores in score_samples(segmenter, samples) if scores.polyp_share])
 
 
 def main() -> int:
@@ -43,11 +28,11 @@ def main() -> int:
     parser.add_argument("data", nargs="+", type=Path, help="folders with images/ and masks/")
     parser.add_argument("--models", nargs="+", default=["accurate", "fast"], help="names or run folders")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--frames", type=int, default=100, help="the most frames of each folder, evenly spaced")
+    parser.add_argument("--frames", type=int, default=300, help="the most frames of each folder, evenly spaced")
     args = parser.parse_args()
 
     sets = {folder.name: find_data(folder).training for folder in args.data}
-    header = ["model", "data", "precision", "frames", "float32 Dice", "cost as stored", "cost in 8 orientations"]
+    header = ["model", "data", "precision", "frames", "float32 Dice", "cost"]
     table = Table(title="", header=header, labels=3, digits=dict.fromkeys(header, 4))
     table.notes, costs = [f"The largest cost allowed is {ALLOWED_COST}."], []
     for model in args.models:
@@ -58,7 +43,7 @@ def main() -> int:
                 parser.error(f"{name} has no polyp")
             cost = exact - dices(reduced, chosen)
             costs.append(cost.mean())
-            figures = [len(exact), exact.mean(), cost[:, 0].mean(), cost.mean()]
+            figures = [len(exact), exact.mean(), cost.mean()]
             table.rows.append([Path(model).name, name, reduced.precision, *figures])
     print(to_text(table))
     return int(max(costs) > ALLOWED_COST)

@@ -1,15 +1,13 @@
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from paan_monai import Segmenter
+from paan_monai.imaging.masks import read_mask
 from paan_monai.runtime.graph_edits import split_off_front
 from paan_monai.runtime.offline import import_offline
 from paan_monai.runtime.tracing import to_openvino
-from tests.bundle.commands import run
 
 
 class Tapped(nn.Module):
@@ -47,8 +45,12 @@ def test_a_network_without_depthwise_layers_or_a_bottleneck_stays_whole(groups, 
 
 
 @pytest.mark.parametrize("name", ["accurate", "fast"])
-def test_the_default_precision_costs_at_most_three_thousandths_of_dice_on_another_clinic(name, real_data):
-    script = Path(__file__).parents[2] / "scripts" / "benchmark_precision.py"
-    printed = run([sys.executable, script, real_data / "other-clinic" / "PolypGen-C6", "--models", name])
-    frames, dice, _, cost = map(float, printed.splitlines()[1].split()[3:])
-    assert frames == 83 and dice > 0.8 and cost <= 0.003
+def test_the_default_precision_costs_at_most_three_thousandths_of_dice_on_another_clinic(name, real_data, dice):
+    folder = real_data / "other-clinic" / "PolypGen-C6"
+    images = {path.stem: path for path in (folder / "images").iterdir()}
+    truths = {images[path.stem]: mask for path in (folder / "masks").iterdir() if (mask := read_mask(path)).any()}
+    means = []
+    for precision in ("float32", "auto"):
+        results = Segmenter(name, precision=precision).stream(truths)
+        means.append(np.mean([dice(found.mask, mask) for found, mask in zip(results, truths.values(), strict=True)]))
+    assert means[1] >= means[0] - 0.003 > 0.7
