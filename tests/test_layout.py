@@ -28,8 +28,23 @@ def test_the_top_level_modules_import_no_package():
     assert shared and [file.name for file in shared if re.search(pattern, file.read_text("utf-8"))] == []
 
 
-def test_the_docs_link_to_files_that_exist():
-    project = ROOT.parent
-    pages = [project / "README.md", project / "bundle/docs/README.md", *project.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))]
-    assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ +(.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def test_the_docs_link_to_files_and_headings_that_exist():
+    pages = [page for folder in (".", "docs", "bundle/docs") for page in (ROOT.parent / folder).glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)]+)\)", prose(page))]
+    assert links and [(page.name, link) for page, link in links if not resolves(page, link)] == []
