@@ -1,5 +1,6 @@
 """What a frame looks like, and which frames show one picture: resized, recompressed, flipped or a moment apart."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ TURNS = (
 )
 _SIGNS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]], np.float32)
 _ROWS = 128
+_COSINES = cv2.dct(np.eye(SIDE, dtype=np.float32), flags=cv2.DCT_ROWS)
+_COARSE = np.hypot(*np.indices((SIDE, SIDE))) < 17  # a quarter of the coefficients, with four fifths of the energy
+_SHORTLISTS: dict[bytes, np.ndarray] = {}  # remembered, since the split searches the frames that the check has
 
 
 class Appearance(NamedTuple):
@@ -73,7 +77,8 @@ def _tissue(thumbnail: np.ndarray, black: int) -> np.ndarray:
     red, green, blue = cv2.split(thumbnail)
     lit = cv2.max(cv2.max(red, green), blue) > black
     panel = green >= red + 48
-    return cv2.erode((lit & ~panel if panel.mean() < 0.3 else lit).view(np.uint8), _SQUARE, borderValue=[0])
+    tissue = lit & ~panel if np.count_nonzero(panel) < 0.3 * panel.size else lit
+    return cv2.erode(tissue.view(np.uint8), _SQUARE, borderValue=[0])
 
 
 def _pattern(thumbnail: np.ndarray, tissue: np.ndarray) -> np.ndarray:
@@ -107,39 +112,69 @@ class NearDuplicates(NamedTuple):
 
 
 def find_near_duplicates(frames: Sequence[FrameFacts]) -> Iterator[NearDuplicates]:
-    """Compare every pair in all eight orientations. Yields them in batches by ``later``, which bounds the memory."""
-    parts = np.empty((2, 4, len(frames), SIDE * SIDE // 4), np.float32)
+    """Every near pair in any of eight orientations. Yields them in batches by ``later``, which bounds the memory."""
     content = np.unique([frame.pixels.hex() for frame in frames], return_inverse=True)[1]
-    for start in range(0, len(frames), _ROWS):
-        rows = slice(start, start + _ROWS)
-        patterns = np.array([frame.appearance.patterns for frame in frames[rows]])
-        parts[:, :, rows] = [_symmetric_parts(view) for view in patterns.swapaxes(0, 1)]
-        scores = _scores(patterns, list(parts[:, :, : rows.stop]))
-        scores[0][content[rows, None] == content[: rows.stop]] = 1  # blank frames have no pattern to compare
-        row, earlier = np.nonzero(np.tril(_near(scores), start - 1))
-        found = scores[:, row, earlier]
+    for rows, patterns, alike in _shortlists(frames):
+        candidates = np.union1d(alike, np.flatnonzero(np.isin(content[: rows.stop], content[rows])))
+        scores = _scores(patterns, np.array([frames[index].appearance.patterns for index in candidates]))
+        scores[0][content[rows, None] == content[candidates]] = 1  # blank frames have no pattern to compare
+        row, column = np.nonzero(_near(scores) & (candidates < np.arange(len(frames))[rows, None]))
+        found = scores[:, row, column]
         found[1:][found[1:] < NEAR_WHEN_TURNED] = 0
-        yield NearDuplicates(earlier, row + start, found.max(axis=0), found.argmax(axis=0))
+        yield NearDuplicates(candidates[column], row + rows.start, found.max(axis=0), found.argmax(axis=0))
+
+
+def _shortlists(frames: Sequence[FrameFacts]) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Each batch's rows and patterns, and the indices of the frames so far that upper bounds cannot rule out."""
+    signed, unsigned = np.empty((2, 2, len(frames), np.count_nonzero(_COARSE) + 1), np.float32)
+    so_far = hashlib.sha256()
+    for start in range(0, len(frames), _ROWS):
+        rows, seen = slice(start, start + _ROWS), slice(start + _ROWS)
+        patterns = np.array([frame.appearance.patterns for frame in frames[rows]])
+        signed[:, rows] = _sketch(patterns)
+        unsigned[:, rows] = np.abs(signed[:, rows])
+        so_far.update(patterns.data)
+        if (key := so_far.digest()) not in _SHORTLISTS:
+            # A flip changes only the signs of cosine coefficients, so their magnitudes bound all four flips at once.
+            turned = np.hstack([unsigned[:, rows], np.abs(_sketch(patterns.swapaxes(2, 3)))])
+            upright = _may_reach(signed[:, rows], signed[:, seen], NEAR)
+            _SHORTLISTS[key] = np.flatnonzero(upright | _may_reach(turned, unsigned[:, seen], NEAR_WHEN_TURNED))
+        yield rows, patterns, _SHORTLISTS[key]
 
 
 def has_near_duplicate(patterns: np.ndarray, among: np.ndarray) -> np.ndarray:
     """(N,) bool: which of (N, 2, S, S) appearance patterns has a near-duplicate ``among`` (M, 2, S, S) others."""
-    return np.any(_near(_scores(patterns, [_symmetric_parts(view) for view in among.swapaxes(0, 1)])), axis=1)
+    return np.any(_near(_scores(patterns, among)), axis=1)
+
+
+def _sketch(patterns: np.ndarray) -> np.ndarray:
+    """(2, N, K) from (N, 2, S, S) patterns: their coarse cosine coefficients, and the length of all the others.
+
+    By the Cauchy-Schwarz inequality, the dot product of two sketches is at least that of their patterns.
+    """
+    spectra = _COSINES.T @ patterns.swapaxes(0, 1) @ _COSINES
+    return np.dstack([spectra[..., _COARSE], np.linalg.norm(spectra[..., ~_COARSE], axis=-1)])
+
+
+def _may_reach(sketches: np.ndarray, others: np.ndarray, threshold: float) -> np.ndarray:
+    """Which ``others`` come that close to any of the ``sketches``, in either view, with room for rounding."""
+    return np.max(sketches @ others.swapaxes(1, 2), axis=(0, 1)) >= threshold - 1e-3
 
 
 def _near(scores: np.ndarray) -> np.ndarray:
     return (scores[0] >= NEAR) | (scores.max(axis=0) >= NEAR_WHEN_TURNED)
 
 
-def _scores(patterns: np.ndarray, parts: Sequence[np.ndarray]) -> np.ndarray:
+def _scores(patterns: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The better of the two views' correlations."""
-    return np.maximum(*map(_correlations, patterns.swapaxes(0, 1), parts))
+    return np.maximum(*map(_correlations, patterns.swapaxes(0, 1), others.swapaxes(0, 1)))
 
 
-def _correlations(patterns: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """(8, M, N): each turn of (M, S, S) patterns against the symmetric parts of N others."""
+def _correlations(patterns: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(8, M, N): each turn of (M, S, S) patterns against N others."""
     both = _symmetric_parts(np.concatenate([patterns, patterns.swapaxes(1, 2)]))
-    return np.tensordot(_SIGNS, both @ parts.swapaxes(1, 2), 1).reshape(8, len(patterns), parts.shape[1])
+    products = both @ _symmetric_parts(others).swapaxes(1, 2)
+    return np.tensordot(_SIGNS, products, 1).reshape(8, len(patterns), len(others))
 
 
 def _symmetric_parts(patterns: np.ndarray) -> np.ndarray:

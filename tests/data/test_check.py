@@ -11,6 +11,7 @@ from paan_monai.data.layouts import find_data, find_test_sets
 from paan_monai.data.near_duplicates import (
     NEAR,
     NEAR_WHEN_TURNED,
+    Appearance,
     FrameFacts,
     describe,
     find_near_duplicates,
@@ -66,19 +67,53 @@ def test_planted_leaks_are_all_printed_and_nothing_else(put, tmp_path, capsys):
     assert "A: 11 of 31 frames have a near-duplicate in training (1 identical)." in quick_check(data)
 
 
+def turns(patterns):
+    return [np.rot90(flip, k, (-2, -1)) for flip in (patterns, patterns[..., ::-1]) for k in range(4)]
+
+
+def brute_force(patterns):
+    scores = np.einsum("tavyx,bvyx->tvab", turns(patterns), patterns, optimize=True).max(axis=1)
+    return scores, (scores[0] >= NEAR) | (scores.max(axis=0) >= NEAR_WHEN_TURNED)
+
+
 def test_the_fast_comparison_matches_turning_each_pattern():
     frames = [draw_frame(seed % 70, (48, 64))[0] for seed in range(140)]
     frames = [np.rot90(frame[:, :: (-1) ** (index // 4)], index % 4).copy() for index, frame in enumerate(frames)]
     facts = [FrameFacts((48, 64), bytes([index]), describe(frame)) for index, frame in enumerate(frames)]
     patterns = np.array([found.appearance.patterns for found in facts])
-    turned = [np.rot90(flip, k, (2, 3)) for flip in (patterns, patterns[..., ::-1]) for k in range(4)]
-    scores = np.einsum("tavyx,bvyx->tvab", turned, patterns, optimize=True).max(axis=1)
-    near = (scores[0] >= NEAR) | (scores.max(axis=0) >= NEAR_WHEN_TURNED)
+    scores, near = brute_force(patterns)
     earlier, later, similarity, _ = map(np.concatenate, zip(*find_near_duplicates(facts), strict=True))
     assert len(earlier) == 70 and np.array_equal([later, earlier], np.nonzero(np.tril(near, -1)))
     assert np.allclose(similarity, scores.max(axis=0)[later, earlier], atol=1e-4)
     assert has_near_duplicate(patterns[70:], patterns[:10]).tolist() == [True] * 10 + [False] * 60
     assert not has_near_duplicate(patterns, patterns[:0]).any()
+
+
+@pytest.mark.parametrize("blur", [0.1, 0.7, 1.2], ids=["fine", "mixed", "coarse"])
+def test_pairs_just_over_the_threshold_are_found_however_far_apart(blur):
+    noise = np.random.default_rng(0).standard_normal((600, 32, 32), np.float32)
+    patterns = np.array([cv2.GaussianBlur(each, (0, 0), blur) for each in noise]).reshape(300, 2, 32, 32)
+    patterns /= np.linalg.norm(patterns, axis=(2, 3), keepdims=True)
+    for index in range(32):  # each turn, in each view, just over and just under
+        turn, view = index % 8, index // 8 % 2
+        wanted = (NEAR_WHEN_TURNED if turn else NEAR) + (0.0002 if index < 16 else -0.0002)
+        first, other = turns(patterns[index, view])[turn], patterns[260 + index, view]
+        other = other - np.vdot(other, first) * first
+        patterns[260 + index, view] = wanted * first + np.sqrt(1 - wanted**2) * other / np.linalg.norm(other)
+    # The same frames in another order, and fewer of them, must not be answered from an earlier search.
+    for chosen in (patterns, patterns[:270], np.concatenate([patterns[127::-1], patterns[128:]])):
+        facts = [FrameFacts((1, 1), b"%d" % index, Appearance(each, None)) for index, each in enumerate(chosen)]
+        earlier, later, *_ = map(np.concatenate, zip(*find_near_duplicates(facts), strict=True))
+        assert len(earlier) >= 10 and np.array_equal([later, earlier], np.nonzero(np.tril(brute_force(chosen)[1], -1)))
+
+
+def test_one_changed_pixel_in_the_surround_makes_a_frame_distinct(put):
+    frame, mask = draw_frame(0)
+    changed = frame.copy()
+    changed[0, 0, 0] += 1
+    assert np.array_equal(describe(frame).patterns, describe(changed).patterns)
+    samples = [put("a.png", pixels=(frame, mask)), put("b.png", pixels=(changed, mask))]
+    assert [pair.identical for pair in check(Data(samples)).duplicates] == [False]
 
 
 def test_a_shared_surround_or_blankness_makes_no_pair(put):
