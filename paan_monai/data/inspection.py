@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -14,9 +15,9 @@ from paan_monai.data.samples import Sample
 from paan_monai.errors import InputError
 from paan_monai.files import hash_file
 from paan_monai.imaging.annotations.labels import is_address
-from paan_monai.imaging.frames import read_frame
-from paan_monai.imaging.masks import NOISE, check_same_size, read_mask, to_mask
-from paan_monai.imaging.source import only_frame, open_source
+from paan_monai.imaging.frames import as_frame
+from paan_monai.imaging.masks import NOISE, between, check_same_size, histogram, read_mask, to_mask
+from paan_monai.imaging.source import only_frame, open_endoscopy, open_source
 from paan_monai.threads import in_threads
 
 Value = TypeVar("Value")
@@ -42,7 +43,14 @@ class Inspected(NamedTuple):
 
 def inspect(samples: Sequence[Sample]) -> tuple[list[Inspected], list[str]]:
     """The readable samples, and a message for each file that is unreadable or of another size than its frame."""
-    outcomes = in_threads(_inspect, samples)
+    # Once glibc has freed a block this large, it reuses the frames' memory rather than mapping it anew for each.
+    np.empty(30 << 20, np.uint8)
+    opencv_threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)  # the files keep every core busy already
+    try:
+        outcomes = in_threads(_inspect, samples)
+    finally:
+        cv2.setNumThreads(opencv_threads)
     return [found for found, _ in outcomes if found], [problem for _, problems in outcomes for problem in problems]
 
 
@@ -72,8 +80,12 @@ def file_hash(path: Path) -> bytes:
 
 @_until_changed
 def _frame_facts(path: Path) -> FrameFacts:
-    frame = read_frame(path)
-    return FrameFacts(frame.shape[:2], _hash(frame), describe(frame), open_source(path).turn)
+    source = open_endoscopy(path)
+    frame = as_frame(only_frame(source), path)
+    appearance = describe(frame)
+    # A checksum is several times quicker than a hash, and need only tell apart frames with the very same patterns.
+    pixels = _hash(appearance.patterns) + f"{frame.shape} {zlib.crc32(frame.data)}".encode()
+    return FrameFacts(frame.shape[:2], pixels, appearance, source.turn)
 
 
 def mask_facts(label: Path) -> MaskFacts:
@@ -106,12 +118,11 @@ def _mask_style(samples: np.ndarray, *, lossy: bool) -> str:
         return "transparency"
     if any(cv2.norm(channels[0], other, cv2.NORM_INF) > NOISE for other in channels[1:]):
         return "colours"
-    values = np.flatnonzero(cv2.calcHist(channels, [0], None, [256], [0, 256])).tolist()
-    between = [value for value in values if 0 < value < 255]
-    if not between:
+    if not between(channels[0], 1, 254).any():
         return ""
     if lossy:
-        return "JPEG noise" if all(min(value, 255 - value) <= NOISE for value in between) else "JPEG noise and grey"
+        return "JPEG noise and grey" if between(channels[0], NOISE + 1, 254 - NOISE).any() else "JPEG noise"
+    values = np.flatnonzero(histogram(channels[0])).tolist()
     return (
         f"the values {', '.join(map(str, values))}" if len(values) <= 3 and values[-1] < 255 else "grey edges or levels"
     )

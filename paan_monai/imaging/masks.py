@@ -32,7 +32,7 @@ def read_map(path: str | Path) -> np.ndarray:
     level, coloured = _brightness(_without_alpha(_bytes(samples, path, labels=False)))
     fractions = samples.dtype.kind == "f" and samples.max() <= 1
     labels = not fractions and _looks_like_labels(level)
-    if labels and not coloured and not _between(level, 1, NOISE).any():
+    if labels and not coloured and not between(level, 1, NOISE).any():
         raise _unclear(path, f"is flat and at most {level.max()}, which may be a label or a low probability")
     return to_mask(samples, path, lossy=source.lossy).view(np.uint8) * np.uint8(255) if coloured or labels else level
 
@@ -69,7 +69,7 @@ def to_mask(samples: np.ndarray, source: object, *, lossy: bool = False) -> np.n
         return np.ones(level.shape, bool)
     if peak <= NOISE and (low == peak or not _is_drawn(level)):
         return np.zeros(level.shape, bool)
-    shaded = _between(level, NOISE + 1, 254 - NOISE).any()
+    shaded = between(level, NOISE + 1, 254 - NOISE).any()
     if shaded:
         _refuse_photograph(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if coloured else level, source)
     level = _above_ground(pixels, level, source)
@@ -192,7 +192,7 @@ def _darkest_class(level: np.ndarray, lossy: bool) -> int:
     if not lossy and 2 * _steps(area := level == lowest) < np.count_nonzero(area):
         return lowest
     # An eighth of the peak is still black: CVC-ClinicDB has such areas where a polyp leaves the field of view.
-    if not _has_solid_patch(_between(level, peak // 8 + 1, 254 - NOISE)):
+    if not _has_solid_patch(between(level, peak // 8 + 1, 254 - NOISE)):
         return peak
     return min((value for value in _flat_levels(level) if value > peak // 8), default=peak)
 
@@ -213,7 +213,7 @@ def _refuse_photograph(grey: np.ndarray, source: object) -> None:
     inside = _eroded(grey > NOISE // 2, 7)
     white = _eroded(grey >= 255 - NOISE, 5)
     soft_edges = cv2.dilate(white, np.ones((25, 25), np.uint8))
-    total, counts = np.count_nonzero(inside), _histogram(grey, cv2.subtract(inside, soft_edges))
+    total, counts = np.count_nonzero(inside), histogram(grey, cv2.subtract(inside, soft_edges))
     for value in _flat_levels(grey):
         counts[max(value - 3, 0) : value + 4] = 0
     if counts.sum() > max(total / 4, grey.size / 20):
@@ -224,17 +224,19 @@ def _refuse_photograph(grey: np.ndarray, source: object) -> None:
 
 def _flat_levels(level: np.ndarray) -> list[int]:
     """The values that fill an area and are far more common than their neighbours: classes, not shading or edges."""
-    counts = _histogram(level)
+    counts = histogram(level)
     nearby = np.convolve(counts, np.array([1, 1, 1, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1]) / 8, mode="same")
     spikes = np.flatnonzero(counts > 4 * nearby).tolist()
-    return [value for value in spikes if value > 2 and _has_solid_patch(_between(level, value - 2, value + 2))]
+    return [value for value in spikes if value > 2 and _has_solid_patch(between(level, value - 2, value + 2))]
 
 
-def _between(level: np.ndarray, low: int, high: int) -> np.ndarray:
+def between(level: np.ndarray, low: int, high: int) -> np.ndarray:
+    """(H, W) uint8: 255 where the level is from ``low`` to ``high``, and 0 elsewhere."""
     return cv2.inRange(level, np.array(low), np.array(high))
 
 
-def _histogram(level: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+def histogram(level: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+    """(256,) counts of the values in (H, W) uint8."""
     return cv2.calcHist([level], [0], where, [256], [0, 256]).ravel()
 
 

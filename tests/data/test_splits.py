@@ -119,8 +119,8 @@ def test_the_fingerprint_follows_content_and_sides(stills, put):
 
 def test_each_file_is_decoded_once(tmp_path, monkeypatch):
     data = find_data(write_synthetic(tmp_path, 5))
-    read, decoded = inspection.read_frame, []
-    monkeypatch.setattr(inspection, "read_frame", lambda path: decoded.append(path) or read(path))
+    read, decoded = inspection.open_endoscopy, []
+    monkeypatch.setattr(inspection, "open_endoscopy", lambda path: decoded.append(path) or read(path))
     quick_check(data)
     fingerprint(training=split(data.training)[0])
     assert sorted(decoded) == [sample.image for sample in data.training]

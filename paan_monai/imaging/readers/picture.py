@@ -156,7 +156,8 @@ def _is_misread_by_pillow(tiff: Any) -> bool:
 
 def _opencv_samples(path: Path, kind: str, page: int) -> np.ndarray:
     with decoding(path, kind):
-        _, decoded = cv2.imdecodemulti(np.memmap(path, np.uint8, "r"), cv2.IMREAD_UNCHANGED, range=(page, page + 1))
+        content = np.memmap(path, np.uint8, "r") if kind == "TIFF" else np.fromfile(path, np.uint8)
+        _, decoded = cv2.imdecodemulti(content, cv2.IMREAD_UNCHANGED, range=(page, page + 1))
     if not decoded:
         raise damaged(path, kind, "its pixels cannot be decoded")
     return cv2.cvtColor(decoded[0], cv2.COLOR_BGRA2RGBA if decoded[0].shape[2] == 4 else cv2.COLOR_BGR2RGB)
