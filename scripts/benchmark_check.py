@@ -3,7 +3,7 @@
     python scripts/benchmark_check.py DATA [--frames 2000 20000]
 
 Needs ``pip install ImageHash``. Both sides are whole processes that decode every frame and mask on all cores, and
-compare every pair of frames in eight orientations.
+find the near pairs of frames in eight orientations.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def with_imagehash(data: Path) -> None:
         with Image.open(path) as image:
             hashlib.sha256(image.tobytes())
             if path.parent.name == "masks":
-                np.unique(np.asarray(image.convert("L")))
+                image.convert("L").getcolors()
                 return []
             small = image.convert("L").resize((32, 32), Image.Resampling.LANCZOS)
         return [int(str(imagehash.phash(turned)), 16) for turned in (small, *map(small.transpose, Image.Transpose))]
