@@ -9,11 +9,11 @@ import numpy as np
 from paan_monai.errors import InputError
 from paan_monai.files import atomic_write
 
-OUTLINE_COLOUR = (0, 255, 0)  # the colour furthest from mucosa
-TRUTH_COLOUR, MASK_COLOUR = OUTLINE_COLOUR, (0, 110, 255)
+# In every picture a model's mask is green, the colour furthest from mucosa, and the truth is blue.
+MASK_COLOUR, TRUTH_COLOUR = (0, 255, 0), (0, 110, 255)
 
 
-def draw_outline(rgb: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int] = OUTLINE_COLOUR) -> np.ndarray:
+def draw_outline(rgb: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int] = MASK_COLOUR) -> np.ndarray:
     """A copy of (H, W, 3) uint8 RGB with the (H, W) bool mask's regions and holes outlined, thicker on large frames."""
     if mask.shape != rgb.shape[:2]:
         raise InputError(f"The mask has shape {mask.shape}, but the frame has {rgb.shape[:2]}.")
@@ -23,12 +23,12 @@ def draw_outline(rgb: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int]
     return picture
 
 
-def draw_polygons(rgb: np.ndarray, polygons: Sequence[np.ndarray], colour: tuple[int, ...] = OUTLINE_COLOUR) -> None:
+def draw_polygons(rgb: np.ndarray, polygons: Sequence[np.ndarray], colour: tuple[int, ...] = MASK_COLOUR) -> None:
     """The same in place, from the outlines' int32 x, y corners."""
     cv2.drawContours(rgb, polygons, -1, colour, max(1, round(min(rgb.shape[:2]) / 300)))
 
 
-def draw_label(rgb: np.ndarray, text: str, left: int, bottom: int, colour: tuple[int, ...] = OUTLINE_COLOUR) -> None:
+def draw_label(rgb: np.ndarray, text: str, left: int, bottom: int, colour: tuple[int, ...] = MASK_COLOUR) -> None:
     """Write on a picture, in place, on a black ground that is moved inside it if need be. The size follows its own."""
     scale = max(0.3, min(rgb.shape[:2]) / 900)
     thickness, margin = max(1, round(1.5 * scale)), round(5 * scale)
@@ -40,7 +40,7 @@ def draw_label(rgb: np.ndarray, text: str, left: int, bottom: int, colour: tuple
 
 
 def draw_comparison(rgb: np.ndarray, truth: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Outline the truth in green and a model's mask in blue, a pixel wider, or on a thumbnail they are lost."""
+    """Outline the truth in blue and a model's mask in green, a pixel wider, or on a thumbnail they are lost."""
     cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
     for regions, colour in ((truth, TRUTH_COLOUR), (mask, MASK_COLOUR)):
         grown = cv2.dilate(regions.view(np.uint8), cross).view(bool)

@@ -9,7 +9,7 @@ from paan_monai.data.samples import Sample
 from paan_monai.files import atomic_write
 from paan_monai.imaging.frames import read_frame
 from paan_monai.imaging.masks import read_map, read_mask, write_mask
-from paan_monai.imaging.pictures import write_picture
+from paan_monai.imaging.pictures import MASK_COLOUR, TRUTH_COLOUR, write_picture
 from paan_monai.reports.gallery import example_ranks
 from paan_monai.reports.published import table_order
 from paan_monai.reports.tables import printable
@@ -20,8 +20,8 @@ from paan_monai.threads import in_threads
 MOST_SETS = 6
 CELL = 1.5  # inches
 _LONGEST = 28  # characters that fit beside a cell
-# By 2 * truth + mask: background, marked wrongly, missed, found. Safe for colour blindness.
-_COLOURS = np.array([(0, 0, 0), (230, 120, 0), (0, 130, 220), (255, 255, 255)], np.uint8)
+# By 2 * truth + mask: background, marked wrongly, missed, found.
+_COLOURS = np.array([(0, 0, 0), MASK_COLOUR, TRUTH_COLOUR, (255, 255, 255)], np.uint8)
 
 
 def example(folder: Path, index: int, kind: str) -> Path:
@@ -73,6 +73,6 @@ def draw_figure(root: Path, captions: Sequence[str], runs: Mapping[str, Path], p
             axes.imshow(picture, aspect="auto")
             axes.set(xticks=[], yticks=[], title="" if index else title)
         row[0].set_ylabel(captions[index], fontsize=6, parse_math=False)
-    figure.supxlabel("White: found. Blue: missed. Orange: marked wrongly.", fontsize=9)
+    figure.supxlabel("White: found. Blue: in the truth only. Green: in the prediction only.", fontsize=9)
     with atomic_write(path) as partial:
         figure.savefig(partial, dpi=150)

@@ -74,4 +74,4 @@ class ValidationPictures:
             masks = (prepare_mask(each, box, size) > 127 for each in (item["truth"], item["segmentation"].mask))
             view = tissue_only(box.crop(read_frame(given["image_path"])))
             pictures.append(draw_comparison(resize_square(view, size), *masks))
-        self.board.add_image("truth green, model blue", np.hstack(pictures), engine.state.epoch, dataformats="HWC")
+        self.board.add_image("truth blue, model green", np.hstack(pictures), engine.state.epoch, dataformats="HWC")

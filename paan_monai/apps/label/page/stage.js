@@ -2,7 +2,7 @@
 
 import { paint, toPaths } from "./masks.js";
 
-const POLYP = "#2bff6a", NOT_POLYP = "#3d9bff"; // the colours furthest from mucosa
+const POLYP = "#2bff6a", NOT_POLYP = "#000"; // green is furthest from mucosa, and blue would mean the truth
 const MARGIN = 10, DRAG = 5, MOST_ZOOM = 40; // in the screen's pixels
 
 /** It calls `on.click(point, polyp)`, `on.box(edges)` and, once it has painted into its mask, `on.stroke()`. */
