@@ -1,19 +1,30 @@
-# Sourced by install-label and install-deploy, with $environment set. It makes a virtual environment that sees every
-# package of the main one (PAAN_VENV, or .venv), so that torch is not installed twice, and whose own packages come first.
+# Sourced by the scripts that install or lock. uv links files from its cache, so environments share one copy of torch.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 main=${PAAN_VENV:-$root/.venv}
-[ -x "$main/bin/python" ] || "$root/scripts/setup"
+locks=${PAAN_LOCKS:-$root/scripts/locks}
 
-if [ "$environment" -ef "$main" ]; then
-    echo "$environment is the main environment. Name another folder." >&2
-    exit 1
-fi
-"$main/bin/python" -m venv --without-pip "$environment"
-# .pth files run in the order of their names, and holoscan's needs a package of the main environment.
-packages() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
-"$main/bin/python" -c 'import sys; print(f"import site; site.addsitedir({sys.argv[1]!a})")' "$(packages "$main")" \
-    > "$(packages "$environment")/00-main-environment.pth"
+# use FOLDER: make a virtual environment with uv in it, unless it is there. `uv` and `install` then act on that one.
+use() {
+    environment=$1
+    [ -x "$environment/bin/python" ] || "${PYTHON:-python3}" -m venv "$environment"
+    [ -x "$environment/bin/uv" ] || "$environment/bin/python" -m pip install --disable-pip-version-check \
+        --ignore-installed "$(grep '^uv==' "$root/scripts/locks/main.txt")"
+}
 
+# use_apart FOLDER: the same, for packages that would change the main environment.
+use_apart() {
+    if [ "$1" -ef "$main" ]; then
+        echo "$1 is the main environment. Name another folder." >&2
+        exit 1
+    fi
+    use "$1"
+}
+
+uv() {
+    UV_PYTHON=$environment/bin/python "$environment/bin/uv" "$@"
+}
+
+# install LOCK REQUIREMENT...: at the lock's versions, which also hold for uv and for the tools that build packages.
 install() {
-    "$environment/bin/python" -m pip install --quiet --disable-pip-version-check --no-warn-conflicts "$@"
+    uv pip install --constraints "$locks/$1.txt" --build-constraints "$locks/$1.txt" uv "${@:2}"
 }

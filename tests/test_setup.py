@@ -1,20 +1,48 @@
 """Installing the project, and the quickstart."""
 
+import re
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from paan_monai.data.synthetic import write_synthetic
+from paan_monai.imaging.frames import read_frame
+from paan_monai.imaging.pictures import MASK_COLOUR, TRUTH_COLOUR
 from tests.bundle.commands import run
 
 ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
-def test_the_quickstart_draws_a_picture_and_says_it_is_synthetic(tmp_path):
+def shows(picture, colour):
+    return (read_frame(picture) == colour).all(axis=2).any()
+
+
+def test_the_quickstart_predicts_first_and_then_shows_before_and_after(tmp_path):
     printed = run([sys.executable, ROOT / "scripts/quickstart.py", "-o", tmp_path, "--frames=10", "--epochs=1"])
-    assert "SYNTHETIC" in printed and "Dice" in printed and (tmp_path / "picture.png").exists()
+    assert re.search(r"SYNTHETIC.*Before fine-tuning: mean Dice 0\..*After fine-tuning: mean Dice", printed, re.DOTALL)
+    first, second = tmp_path / "prediction.png", tmp_path / "before-and-after.png"
+    assert first.stat().st_mtime < min(path.stat().st_mtime for path in (tmp_path / "run").iterdir())
+    assert shows(first, MASK_COLOUR) and not shows(first, TRUTH_COLOUR)
+    assert shows(second, MASK_COLOUR) and shows(second, TRUTH_COLOUR)
+
+
+@pytest.mark.parametrize(("lock", "extra"), [("main", "dev"), ("label", "label"), ("deploy", "deploy")])
+def test_a_lock_has_only_versions_and_they_meet_the_requirements(lock, extra):
+    lines = [line for line in (ROOT / f"scripts/locks/{lock}.txt").read_text().splitlines() if not line.startswith("#")]
+    assert [line for line in lines if not re.fullmatch(r"[\w-]+==[\w.]+( ; [^/@]+)?", line)] == []
+    pins = [line.split()[0].split("==") for line in lines]
+    for requirement in map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"][extra]):
+        versions = [version for name, version in pins if name == requirement.name]
+        assert versions and all(each in requirement.specifier for each in versions), f"{requirement}: run scripts/lock"
+
+
+def test_every_dependency_has_a_lower_bound():
+    assert [line for line in PROJECT["dependencies"] if ">=" not in line] == []
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists() or not shutil.which("git"), reason="needs a git checkout")
