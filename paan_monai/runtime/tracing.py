@@ -15,7 +15,7 @@ from paan_monai.segmentation.prompts import CHANNELS, GRID
 
 INPUT_NAME, OUTPUT_NAME = "image", "logits"
 
-_exporting = threading.Lock()  # torch.export keeps its state in globals
+_exporting = threading.Lock()  # torch.export keeps its state in globals, and OpenVINO's converter may call it too
 
 
 @contextmanager
@@ -52,9 +52,9 @@ def click_graphs(network: torch.nn.Module, head_file: Path) -> tuple[Any, Any]:
 def _convert(module: torch.nn.Module, shapes: list[list[int]]) -> Any:
     with _exporting, torch.no_grad():
         program = torch.export.export(module, tuple(map(torch.zeros, shapes)))
-    # OpenVINO makes a copying slice of each chunk, but runs a split in place.
-    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.chunk.default):
-        dim = node.args[2] if len(node.args) > 2 else 0
-        node.target = torch.ops.aten.split_with_sizes.default
-        node.args = node.args[0], [chunk.shape[dim] for chunk in node.meta["val"]], dim
-    return import_offline("openvino").convert_model(program, input=shapes)
+        # OpenVINO makes a copying slice of each chunk, but runs a split in place.
+        for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.chunk.default):
+            dim = node.args[2] if len(node.args) > 2 else 0
+            node.target = torch.ops.aten.split_with_sizes.default
+            node.args = node.args[0], [chunk.shape[dim] for chunk in node.meta["val"]], dim
+        return import_offline("openvino").convert_model(program, input=shapes)
