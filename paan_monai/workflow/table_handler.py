@@ -104,7 +104,8 @@ class TableHandler:
         mask = np.asarray(item["pred"][0]) > 0.5 if "pred" in item else result.mask
         check_same_size(item["label_path"], truth.shape, item["image_path"], mask.shape)
         image, label = (item[key] and str(Path(item[key]).absolute()) for key in ("image_path", "label_path"))
-        entry = {"test_set": test_set, "name": name, "image": image, "truth": label, "group": item.get("group")}
+        group = item.get("group") or None
+        entry = {"test_set": test_set, "name": name, "image": image, "truth": label, "group": group}
         if self.save_maps:
             save_maps(self._results.drafts / MAPS, test_set, name, result.probabilities, mask)
             candidates = find_candidates(result, truth)._asdict()

@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 from paan_monai.cli.main import main
+from paan_monai.data.synthetic import write_synthetic
+from paan_monai.workflow.launch import evaluate
 
 
 def report(tmp_path, *folders):
@@ -49,3 +51,9 @@ def test_the_videos_of_cvc_colondb_are_found(real_data, tmp_path):
     assert len({group for name, group in groups.items() if 242 <= name <= 263}) == 1
     dice = next(row for row in rows("table1") if row["Protocol"] == "fixed")
     assert float(dice["Dice high"]) - float(dice["Dice low"]) > 0.15  # 0.07 frame by frame
+
+
+def test_an_evaluation_keeps_unrelated_frames_apart(tiny_model, tmp_path):
+    evaluate(write_synthetic(tmp_path / "data", 6), tmp_path / "scores", model=tiny_model)
+    rows = csv.DictReader((tmp_path / "scores" / "per_image.csv").read_text().splitlines())
+    assert len({row["group"] for row in rows}) == 6
