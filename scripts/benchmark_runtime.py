@@ -19,26 +19,47 @@ from paan_monai.data.synthetic import draw_frame
 from paan_monai.export.formats import export_model, probe_image
 from paan_monai.imaging.frames import read_frame
 from paan_monai.networks.paan import PAAN
-from paan_monai.networks.weights import load_network
+from paan_monai.networks.weights import load_network, save_model
 from paan_monai.runtime.offline import import_offline
+from paan_monai.segmentation.field_of_view import Box
 from paan_monai.segmentation.prepare import prepare_frame
+from paan_monai.segmentation.settings import ModelSettings
 
-BASELINE = "baseline: PAAN() at 352 px, PyTorch float32, network only"
+BASELINE = "PAAN() at 352 px, network only, PyTorch"
 STREAM_LENGTH = 40
 
 Case = Callable[[], object]
 
 
-def baseline(device: str) -> Case:
-    network, image = PAAN().eval().to(device), torch.rand(1, 3, 352, 352, device=device)
+def baselines(device: str) -> dict[str, tuple[Case, int]]:
+    """The paper's network in each plain setting. The quickest of them is the baseline."""
 
-    def run() -> None:
-        with torch.inference_mode():
-            network(image)
-        if image.is_cuda:
-            torch.cuda.synchronize(device)
+    def setting(layout: torch.memory_format, reduced: bool) -> Case:
+        network = PAAN().eval().to(device, memory_format=layout)
+        image = torch.rand(1, 3, 352, 352, device=device).contiguous(memory_format=layout)
 
-    return run
+        def run() -> None:
+            with torch.inference_mode(), torch.autocast(image.device.type, enabled=reduced):
+                network(image)
+            if image.is_cuda:
+                torch.cuda.synchronize(device)
+
+        return run
+
+    return {
+        f"{BASELINE} {'autocast' if reduced else 'float32'}, {name}": (setting(getattr(torch, name), reduced), 1)
+        for name in ("contiguous_format", "channels_last")
+        for reduced in (False, True)
+    }
+
+
+def paper_on_our_runtime(device: str, frame: np.ndarray) -> dict[str, tuple[Case, int]]:
+    """With random weights, which take the same time as trained ones."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = ModelSettings(network={"backbone_version": 2}, input_size=352)
+        save_model(PAAN().state_dict(), settings, Path(folder, "model.pt"))
+        backend, whole = Segmenter(folder, device=device).backend, Box(0, 0, *frame.shape[1::-1])
+    return {"PAAN() at 352 px, on our runtime": (lambda: backend.logits(frame, whole, many=False), 1)}
 
 
 def product(name: str, segmenter: Segmenter, frame: np.ndarray) -> dict[str, tuple[Case, int]]:
@@ -103,7 +124,7 @@ def main() -> None:
 
     frame = cv2.resize(read_frame(args.image), (1280, 1024)) if args.image else draw_frame(0, (1024, 1280))[0]
     print(f"Frame: {args.image.name if args.image else 'synthetic'}, 1280x1024, batch 1")
-    cases = {BASELINE: (baseline(args.device), 1)}
+    cases = baselines(args.device) | paper_on_our_runtime(args.device, frame)
     for name in args.models:
         segmenter = Segmenter(name, device=args.device)
         print(f"{name}: {segmenter.settings.input_size} px, marks {segmenter(frame).mask.mean():.1%} of the frame")
@@ -114,10 +135,10 @@ def main() -> None:
     print(f"Device: {f'CPU, {torch.get_num_threads()} threads' if on_cpu else torch.cuda.get_device_name(args.device)}")
 
     times = time_in_turns(cases, args.rounds, turn=0.8 if on_cpu else 0.3)
-    width = max(map(len, times))
+    width, baseline = max(map(len, times)), min(times[name] for name in times if name.startswith(BASELINE))
     print(f"\n{'':{width}} {'ms':>8} {'frames/s':>9} {'x baseline':>11}")
     for name, milliseconds in times.items():
-        print(f"{name:{width}} {milliseconds:8.2f} {1000 / milliseconds:9.1f} {times[BASELINE] / milliseconds:11.1f}")
+        print(f"{name:{width}} {milliseconds:8.2f} {1000 / milliseconds:9.1f} {baseline / milliseconds:11.1f}")
 
 
 if __name__ == "__main__":

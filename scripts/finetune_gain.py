@@ -1,4 +1,7 @@
-"""Fine-tune a model on a share of a clinic's frames, and score the rest before and after. Halves go both ways round."""
+"""Fine-tune a model on a share of a clinic's frames, and score the rest before and after.
+
+Each half is used once for tuning and once for scoring.
+"""
 
 import argparse
 from pathlib import Path

@@ -98,7 +98,7 @@ def _view(rgb: np.ndarray, truth: np.ndarray, size: int, random: np.random.Gener
     pixels = window.crop(rgb)
     if close and random.random() < 0.25:  # as few pixels as a small polyp has
         pixels = resize_square(pixels, int(random.integers(56, 128)))
-    turns, mirror = random.integers(4), random.choice([1, -1])
+    turns, mirror = int(random.integers(4)), random.choice([1, -1])
     pair = resize_square(pixels, size), prepare_mask(labels == chosen, window, SIDE)
     return np.rot90(pair[0], turns)[::mirror].copy(), np.rot90(pair[1], turns)[::mirror].copy()
 
