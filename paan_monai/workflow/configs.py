@@ -12,7 +12,7 @@ from paan_monai.segmentation.settings import ModelSettings
 RECIPES = {"accurate": ["train"], "fast": ["train", "fast"], "paper": ["train", "paper"]}
 # What a run or a study was made with if its record does not name these settings.
 UNSTATED: dict[str, Any] = {"boundary_weight": 0, "small_polyp_repeats": 0, "frozen_blocks": 0, "presence": False}
-UNSTATED |= {"categories": [], "classes": [], "folds": 0, "fold_by": "group"}
+UNSTATED |= {"categories": [], "classes": [], "folds": 0, "fold_by": "group", "teacher": ""}
 
 
 def config_file(name: str, suffix: str = ".json") -> Path:
