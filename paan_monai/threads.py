@@ -3,12 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 MAX_THREADS = 8
 
 
@@ -17,7 +14,7 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+def in_threads[Item, Value](work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
     """Map in order. A terminal shows a progress bar once this has taken a few seconds."""
     with ThreadPoolExecutor(min(count_cores(), MAX_THREADS)) as pool:
         try:

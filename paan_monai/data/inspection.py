@@ -5,7 +5,7 @@ import hashlib
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -19,8 +19,6 @@ from paan_monai.imaging.frames import as_frame
 from paan_monai.imaging.masks import NOISE, between, check_same_size, histogram, read_mask, to_mask
 from paan_monai.imaging.source import only_frame, open_endoscopy, open_source
 from paan_monai.threads import in_threads
-
-Value = TypeVar("Value")
 
 
 class MaskFacts(NamedTuple):
@@ -54,7 +52,7 @@ def inspect(samples: Sequence[Sample]) -> tuple[list[Inspected], list[str]]:
     return [found for found, _ in outcomes if found], [problem for _, problems in outcomes for problem in problems]
 
 
-def _until_changed(read: Callable[[Path], Value]) -> Callable[[Path], Value]:
+def _until_changed[Value](read: Callable[[Path], Value]) -> Callable[[Path], Value]:
     """Remember a file's value for as long as its size and times stay the same."""
     known: dict[str, tuple[tuple[int, ...], Value]] = {}
 
@@ -135,7 +133,7 @@ def _hash(pixels: np.ndarray) -> bytes:
 def _inspect(sample: Sample) -> tuple[Inspected | None, list[str]]:
     problems = []
 
-    def attempt(read: Callable[[Path], Value], path: Path | None) -> Value | None:
+    def attempt[Value](read: Callable[[Path], Value], path: Path | None) -> Value | None:
         try:
             return read(path) if path else None
         except InputError as error:

@@ -24,8 +24,8 @@ class ClassScores(NamedTuple):
 def score_classes(predicted: np.ndarray, true: np.ndarray, truth: np.ndarray, count: int) -> ClassScores:
     """Compare two class maps. The pixels of the bool mask ``truth`` that have no true class are left out."""
     known = (true > 0) | ~truth
-    pairs = np.bincount(true[known].astype(int) * (count + 1) + predicted[known], minlength=(count + 1) ** 2)
-    pairs = pairs.reshape(count + 1, count + 1)
+    counted = np.bincount(true[known].astype(int) * (count + 1) + predicted[known], minlength=(count + 1) ** 2)
+    pairs = counted.reshape(count + 1, count + 1)
     totals = (pairs.sum(0) + pairs.sum(1))[1:]
     dice = np.divide(2 * pairs.diagonal()[1:], totals, out=np.full(count, np.nan), where=totals > 0)
     confusion = np.zeros((count, count + 1), int)

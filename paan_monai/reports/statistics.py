@@ -58,7 +58,7 @@ def poisson_rate(counts: ArrayLike, times: ArrayLike, groups: Groups) -> Estimat
 
     if not (estimate := ratio(counts, times, groups)):
         return None
-    count, time = np.sum(counts), np.sum(times)
+    count, time = np.asarray(counts).sum(), np.asarray(times).sum()
     ends = [gammaincinv(count, 0.025) / time if count else 0, gammaincinv(count + 1, 0.975) / time]
     ends += [end for end in estimate[1:] if end is not None]
     return Estimate(estimate.value, float(min(ends)), float(max(ends)))
@@ -69,7 +69,7 @@ def rate(parts: ArrayLike, wholes: ArrayLike, groups: Groups) -> Estimate | None
 
     The interval is that of as many independent trials as the groups are worth: n over Kish's design effect.
     """
-    if not np.sum(wholes):
+    if not np.asarray(wholes).sum():
         return None
     parts, wholes = (np.bincount(_numbered(groups), np.asarray(each, float)) for each in (parts, wholes))
     part, whole, count = parts.sum(), wholes.sum(), int(np.count_nonzero(wholes))
@@ -82,7 +82,7 @@ def rate(parts: ArrayLike, wholes: ArrayLike, groups: Groups) -> Estimate | None
     trials = whole / effect
     centre = (share * trials + _Z**2 / 2) / (trials + _Z**2)
     margin = _Z * (trials * share * (1 - share) + _Z**2 / 4) ** 0.5 / (trials + _Z**2)
-    return Estimate(float(share), float(max(centre - margin, 0)), float(min(centre + margin, 1)))
+    return Estimate(float(share), max(float(centre - margin), 0.0), min(float(centre + margin), 1.0))
 
 
 def _resample(statistic: Callable[[np.ndarray], np.ndarray], groups: Groups) -> list[Estimate]:
@@ -98,7 +98,7 @@ def _resample(statistic: Callable[[np.ndarray], np.ndarray], groups: Groups) -> 
         return list(map(Estimate, figures))
     ends = []
     for labels in (grouped, np.arange(len(groups))):
-        rng, count, drawn = np.random.default_rng(0), labels.max() + 1, []
+        rng, count, drawn = np.random.default_rng(0), int(labels.max()) + 1, []
         for _ in range(RESAMPLES // _BATCH):
             draws = rng.integers(0, count, (_BATCH, count)) + np.arange(_BATCH)[:, None] * count
             drawn.append(statistic(np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)[:, labels]))

@@ -4,15 +4,11 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 SOURCE_PATIENCE = 1.0  # seconds to wait, after an early stop, for a source that is in the middle of an item
 
 
-def map_in_order(work: Callable[[Item], Output], items: Iterable[Item], workers: int) -> Iterator[Output]:
+def map_in_order[Item, Output](work: Callable[[Item], Output], items: Iterable[Item], workers: int) -> Iterator[Output]:
     """Yield ``work(item)`` for each item, in order, each as soon as it is done.
 
     ``items`` is read on a thread of its own, so a source that waits for its next item holds back no result. It is

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -23,8 +23,6 @@ from paan_monai.segmentation.result import Result, restore
 from paan_monai.segmentation.settings import Model
 
 Frame = np.ndarray | str | os.PathLike
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 
 class Backend(Protocol):
@@ -120,7 +118,9 @@ class Segmenter:
         copies = ((frame.copy() if isinstance(frame, np.ndarray) else frame, box) for frame, box in pairs)
         return self.map(lambda pair, segment: segment(*pair), copies)
 
-    def map(self, work: Callable[[Item, Callable[..., Result]], Output], items: Iterable[Item]) -> Iterator[Output]:
+    def map[Item, Output](
+        self, work: Callable[[Item, Callable[..., Result]], Output], items: Iterable[Item]
+    ) -> Iterator[Output]:
         """Yield ``work(item, segment)`` for each item, in order, from several threads.
 
         ``segment`` is called like the Segmenter. This puts reading and writing on the same threads as the network.

@@ -130,7 +130,7 @@ class SimulatedAnnotator(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         window, random = self.windows[index], self.random
         target = cv2.resize(window.truth, (GRID, GRID), interpolation=cv2.INTER_AREA) / np.float32(255)
-        polyp = target >= min(0.5, target.max())
+        polyp = target >= min(0.5, float(target.max()))
         mask, clicks, box, real = np.zeros_like(polyp), [], None, True
         task = random.choice(["box", "first", "own", "made", "other", "false"], p=[0.27, 0.2, 0.3, 0.1, 0.08, 0.05])
         if task == "box":
@@ -190,7 +190,8 @@ class SimulatedAnnotator(torch.utils.data.Dataset):
     def _click(self, mask: np.ndarray, truth: np.ndarray) -> Click:
         """At the deepest point of the error, or less exactly."""
         depths = np.maximum(depth(truth & ~mask), depth(mask & ~truth))
-        y, x = self.random.choice(np.argwhere(depths >= depths.max() * min(1, self.random.uniform(0.3, 1.7))))
+        places = np.argwhere(depths >= depths.max() * min(1, self.random.uniform(0.3, 1.7)))
+        y, x = places[self.random.choice(len(places))]
         return Click(int(x), int(y), bool(truth[y, x]))
 
 

@@ -366,7 +366,7 @@ def test_parts_that_an_export_names(tmp_path):
         coco(tmp_path / "coco", frames, file=f"annotations/instances_{part}2017.json", images=f"{part}2017")
         save(tmp_path / f"voc/ImageSets/Segmentation/{part}.txt", "\n".join(name for name, *_ in frames))
     for data in (find_data(tmp_path / "coco"), find_data(tmp_path / "voc")):
-        assert all(map(is_as_drawn, (data.training, data.validation, data.tests["test"]), parts.values()))
+        assert all(map(is_as_drawn, (data.training, data.validation, data.tests["test"]), parts.values(), strict=True))
     assert is_as_drawn(find_test_sets(tmp_path / "coco/annotations/instances_val2017.json")["coco"], parts["val"])
     yolo(tmp_path / "yolo", FRAMES, "images", "train: images\nval: images")
     data = find_data(tmp_path / "yolo" / "data.yaml")

@@ -45,7 +45,7 @@ def test_the_floor_parts_polyps_from_alarms_given_enough_frames(polyp_free, fitt
 def test_the_calibration_recovers_the_chance_that_a_region_is_right():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 5, 2000)
-    frames = list(map(one_region, logits, rng.random(len(logits)) < expit(0.4 * logits - 1)))
+    frames = list(map(one_region, logits, rng.random(len(logits)) < expit(0.4 * logits - 1), strict=True))
     assert fit(frames, WITH_HEAD).calibration == pytest.approx([0.4, -1], abs=0.1)
 
 

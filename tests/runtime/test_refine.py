@@ -64,7 +64,7 @@ def test_frames_are_known_by_their_pixels_from_any_thread(segmenter, tmp_path):
         masks = pool.map(
             lambda each: segmenter.refine(each, foreground=[(200, 140)]).mask, [tmp_path / "frame.png", *frames[1:]]
         )
-    assert all(map(np.array_equal, masks, expected))
+    assert all(map(np.array_equal, masks, expected, strict=True))
 
 
 @pytest.mark.parametrize(
