@@ -23,7 +23,7 @@ def without_notices() -> Iterator[None]:
     """Hide that tracing makes the input size a constant, as it should, and that TorchScript is deprecated."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
-        warnings.filterwarnings("ignore", "`torch.jit.*deprecated")
+        warnings.filterwarnings("ignore", "`torch.jit.*(deprecated|not supported in Python)")
         yield
 
 

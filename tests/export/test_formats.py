@@ -17,7 +17,7 @@ from paan_monai.export.formats import export_model
 from paan_monai.runtime.offline import import_offline
 from paan_monai.segmentation.settings import find_model
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.load` is deprecated")
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.load` is not supported in Python")
 NAMES = {"onnx": "paan.onnx", "torchscript": "paan.ts", "openvino": "paan.xml"}
 
 
@@ -38,6 +38,7 @@ def load(path):
     return lambda image: compiled({"image": image})["logits"], json.loads(graph.get_rt_info("paan_settings").value)
 
 
+@pytest.mark.filterwarnings("error:`torch.jit.trace")
 @pytest.mark.parametrize("file_format", NAMES)
 def test_an_export_gives_the_source_models_result_and_carries_its_settings(
     file_format, tiny_model, synthetic_frame, through, in_pytorch, tmp_path, capsys
