@@ -13,6 +13,7 @@ import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
+from multiprocessing import get_context
 from pathlib import Path
 
 import cv2
@@ -47,7 +48,7 @@ def run_pysodmetrics(pairs: list[tuple[Path, Path]], processes: int, output: Pat
     if processes == 1:
         total = pysodmetrics(pairs)
     else:
-        with ProcessPoolExecutor(processes) as pool:
+        with ProcessPoolExecutor(processes, get_context("fork")) as pool:  # so that no worker imports anew
             total = sum(pool.map(pysodmetrics, [pairs[start::processes] for start in range(processes)]))
     means = total / len(pairs)
     output.write_text(json.dumps(dict(zip(KEYS, [*means[:5], means[5:].mean(), means[5:].max()], strict=True))))
