@@ -1,7 +1,9 @@
 """Installing the project, and the quickstart."""
 
+import os
 import re
 import shutil
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -39,6 +41,22 @@ def test_a_lock_has_only_versions_and_they_meet_the_requirements(lock, extra):
     for requirement in map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"][extra]):
         versions = [version for name, version in pins if name == requirement.name]
         assert versions and all(each in requirement.specifier for each in versions), f"{requirement}: run scripts/lock"
+
+
+def test_the_scripts_and_the_package_ask_for_the_same_python():
+    assert PROJECT["requires-python"] == f">={(ROOT / '.python-version').read_text().strip()}"
+
+
+@pytest.mark.parametrize(("exists", "advice"), [(True, "Delete that folder"), (False, "set PYTHON")])
+def test_setup_refuses_an_older_python(tmp_path, exists, advice):
+    old = tmp_path / "old" / "bin" / "python"
+    old.parent.mkdir(parents=True)
+    old.write_text(f"#!{sys.executable}\nimport sys\nsys.version_info = (3, 11)\nexec(sys.argv[2])\n")
+    old.chmod(0o755)
+    variables = {"PYTHON": str(old), "PAAN_VENV": str(tmp_path / ("old" if exists else "new"))}
+    done = subprocess.run([ROOT / "scripts/setup"], env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 1 and advice in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_every_dependency_has_a_lower_bound():
