@@ -98,6 +98,9 @@ def _change(config: dict[str, Any], key: str, value: Any, overlay: bool) -> None
         config = config[parent]
     if value is None:
         del config[last]
+    elif last.startswith("-"):
+        entries = config[last[1:]]
+        entries[:] = [each for each in entries if not (isinstance(each, dict) and each.get("_target_") in value)]
     else:
         config[last.lstrip("+")] = config[last[1:]] + value if last.startswith("+") else value
 
