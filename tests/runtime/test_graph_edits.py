@@ -48,7 +48,8 @@ def test_a_network_without_depthwise_layers_or_a_bottleneck_stays_whole(groups, 
 def test_the_default_precision_costs_at_most_three_thousandths_of_dice_on_another_clinic(name, real_data, dice):
     folder = real_data / "other-clinic" / "PolypGen-C6"
     images = {path.stem: path for path in (folder / "images").iterdir()}
-    truths = {images[path.stem]: mask for path in (folder / "masks").iterdir() if (mask := read_mask(path)).any()}
+    masks = {path.stem.removesuffix("_mask"): read_mask(path) for path in (folder / "masks").iterdir()}
+    truths = {images[stem]: mask for stem, mask in masks.items() if mask.any()}
     means = []
     for precision in ("float32", "auto"):
         results = Segmenter(name, precision=precision).stream(truths)
