@@ -34,7 +34,7 @@ class Origin:
     Attributes:
         shipped: ``accurate`` or ``fast`` if the weights are those, else None.
         config, validation: the records of its run, if it has any.
-        independent: whether its run is known to have had no other model as a start.
+        independent: whether its run is known to have had no other model as a start or a teacher.
     """
 
     def __init__(self, model: Model) -> None:
@@ -45,7 +45,8 @@ class Origin:
             for name in ("config.json", "validation.json")
         )
         may_load_weights = any(part in self.config.get("changed_parts", ()) for part in ("network", "train#handlers"))
-        self.independent = not (flag_or_path(self.config.get("finetune", True)) or may_load_weights)
+        tuned = flag_or_path(self.config.get("finetune", True))
+        self.independent = not (tuned or self.config.get("teacher") or may_load_weights)
 
 
 def _read_record(path: Path) -> dict[str, Any]:

@@ -254,7 +254,9 @@ def test_the_fast_models_bundle_trains_by_the_fast_recipe():
     assert "DINO" not in configs["metadata"]["description"]
 
 
-@pytest.mark.parametrize("record", [{"finetune": "/home/user/run"}, {"changed_parts": ["train#handlers"]}, None])
+@pytest.mark.parametrize(
+    "record", [{"finetune": "/home/user/run"}, {"teacher": "accurate"}, {"changed_parts": ["train#handlers"]}, None]
+)
 def test_weights_that_may_derive_from_ours_keep_the_research_licence(tiny_model, tmp_path, record):
     for name in ("model.pt", "model.json"):
         shutil.copy(tiny_model / name, tmp_path)
