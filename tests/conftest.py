@@ -42,6 +42,7 @@ def synthetic_data(tmp_path_factory):
 def tiny_recipe():
     """Overrides that make the bundle train a small network in seconds, with no download."""
     network = {"backbone": "test_resnet", "width": 16, "input_size": 64, "pretrained": False, "drop_path": 0.0}
+    network["pfd"] = False  # the pyramids hold most of the layers, and compiling takes time for each layer
     rates = {"learning_rate": 5e-3, "backbone_rate": 1.0, "layer_decay": 1.0}
     return {**network, **rates, "batch_size": 8, "augmentation": "paper", "device": "cpu", "precision": "float32"}
 

@@ -38,6 +38,12 @@ for name in ("whole", "eva"):
 
 
 @pytest.fixture(scope="module")
+def tiny_recipe(tiny_recipe):
+    """Every kind of layer must find its stored weights."""
+    return tiny_recipe | {"pfd": True}
+
+
+@pytest.fixture(scope="module")
 def released(tmp_path_factory, synthetic_data, tiny_recipe, python):
     """The backbones of these runs have another mean than ImageNet's, which that release did not heed."""
     command = ["git", "archive", RELEASE, "paan_monai", "bundle/configs"]

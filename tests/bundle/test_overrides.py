@@ -126,7 +126,7 @@ def test_a_network_def_at_inference_gets_the_weights_or_an_error(tiny_model, syn
     options = {"dataset_dir": synthetic_data / "images", "model": tiny_model}
     done = bundle(["inference"], {"network_def": UNET}, tmp_path, **options)
     assert done.returncode and "not plain weights of this UNet" in done.stderr and not (tmp_path / "run").exists()
-    same = {"_target_": "paan_monai.networks.PAAN", "backbone": "test_resnet", "width": 16}
+    same = {"_target_": "paan_monai.networks.PAAN", "backbone": "test_resnet", "width": 16, "pfd": False}
     assert bundle(["inference"], {"network_def": same}, tmp_path, **options).returncode == 0
     frame = next((synthetic_data / "images").iterdir())
     assert dice(read_mask(tmp_path / "run" / "masks" / f"{frame.stem}.png"), Segmenter(tiny_model)(frame).mask) > 0.98

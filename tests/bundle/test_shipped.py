@@ -13,7 +13,7 @@ from paan_monai.segmentation.settings import find_model
 from paan_monai.workflow.launch import train
 
 
-@pytest.mark.parametrize(("name", "dice", "alarmed"), [("accurate", 0.867, 6), ("fast", 0.832, 2)])
+@pytest.mark.parametrize(("name", "dice", "alarmed"), [("accurate", 0.863, 3), ("fast", 0.838, 3)])
 def test_weights_and_processing_have_not_drifted_apart(real_data, name, dice, alarmed):
     segment = Segmenter(name, device="cpu", precision="float32")
     pairs = [

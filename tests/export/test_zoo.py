@@ -136,7 +136,7 @@ except RuntimeError as error:
     "network",
     [
         {"_target_": "SegResNet", "spatial_dims": 2, "in_channels": 3, "out_channels": 1},
-        {"architecture": "paan", "backbone": "test_resnet", "width": 16, "presence": True},
+        {"architecture": "paan", "backbone": "test_resnet", "width": 16, "pfd": False, "presence": True},
     ],
     ids=["of MONAI", "with presence"],
 )
