@@ -21,7 +21,8 @@ from paan_monai.study.grid import Run, find_runs, read_record
 
 @pytest.fixture(scope="module")
 def arguments(tree, tiny_recipe):
-    settings = [part for name, value in tiny_recipe.items() for part in (f"--{name}", str(value))]
+    recipe = {name: value for name, value in tiny_recipe.items() if name != "pfd"}  # a study sets that itself
+    settings = [part for name, value in recipe.items() for part in (f"--{name}", str(value))]
     grid = ["--variants", "paan", "no-pfd-e", "--seeds", "2"]
     return ["study", str(tree), *grid, *settings, "--epochs", "8", "--val-interval", "2"]
 
