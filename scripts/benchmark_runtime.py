@@ -50,6 +50,7 @@ def baselines(device: str) -> dict[str, tuple[Case, int]]:
         f"{BASELINE} {'autocast' if reduced else 'float32'}, {name}": (setting(getattr(torch, name), reduced), 1)
         for name in ("contiguous_format", "channels_last")
         for reduced in (False, True)
+        if not reduced or device != "cpu" or torch.cpu._is_avx512_bf16_supported()  # emulated, it takes many seconds
     }
 
 
