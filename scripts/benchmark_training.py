@@ -8,6 +8,7 @@ import argparse
 import os
 import tempfile
 import time
+from operator import itemgetter
 from pathlib import Path
 
 import torch
@@ -37,7 +38,7 @@ def plain_trainer(parser: ConfigParser, items: list[dict[str, str]], workers: in
     transform = T.Compose(
         [
             T.LoadImaged(KEYS, reader="PILReader", ensure_channel_first=True),
-            T.Lambdad("label", lambda label: label[:1]),
+            T.Lambdad("label", itemgetter(slice(1))),
             T.ScaleIntensityRanged(KEYS, 0, 255, 0, 1),
             T.Resized(KEYS, [settings.input_size] * 2),
             T.RandFlipd(KEYS, 0.5, 0),
